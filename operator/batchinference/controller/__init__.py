@@ -1,0 +1,1 @@
+"""Turns BatchInference resources into Jobs, and what happens to those into status."""

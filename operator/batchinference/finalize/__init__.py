@@ -1,0 +1,1 @@
+"""Stage 3: merges result segments into the output files."""

@@ -1,0 +1,1 @@
+"""What the controller and the stage processes say to each other. Standard library only."""

@@ -1,0 +1,1 @@
+"""Locations, and the layout of the state kept under the output."""
