@@ -1,0 +1,89 @@
+"""Turns a file, or an object from the API server, into a checked BatchInference."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.alias_generators import to_snake
+from pydantic_core import ErrorDetails
+
+from batchinference.api.documents import DocumentError, read_documents
+from batchinference.api.rules import violations
+from batchinference.api.spec import KIND, BatchInference
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.protocol.text import one_line
+
+
+def load(path: str | os.PathLike[str], local: bool = False) -> BatchInference:
+    """The one BatchInference in a YAML file, which may hold objects of other kinds too."""
+    try:
+        documents = read_documents(Path(path).read_bytes())
+    except OSError as error:
+        raise _invalid(f"{path}: {error.strerror}") from None
+    except DocumentError as error:
+        raise _invalid(f"{path}: {error}") from None
+    found = [document for document in documents if isinstance(document, dict) and document.get("kind") == KIND]
+    if len(found) != 1:
+        raise _invalid(f"{path}: must hold exactly one document with `kind: {KIND}`, and holds {len(found)}")
+    if "apiVersion" not in found[0]:
+        raise _invalid("apiVersion: is required")
+    return parse(found[0], local)
+
+
+def parse(obj: Mapping[str, Any], local: bool = False) -> BatchInference:
+    """Refuses what the API server would. With `local`, a location may also be a plain path."""
+    fields = {key: value for key, value in obj.items() if key != "status"}
+    try:
+        resource = BatchInference.model_validate(fields, by_alias=True, by_name=False)
+    except ValidationError as error:
+        # Not chained: pydantic's own message quotes the values, and those of spec.env may be credentials.
+        raise _invalid(*map(_describe, error.errors())) from None
+    if broken := list(violations(resource, local)):
+        raise _invalid(*broken)
+    return resource
+
+
+def _invalid(*messages: str) -> ProblemError:
+    return ProblemError(*(Problem(Reason.INVALID_SPEC, one_line(message)) for message in messages))
+
+
+def _describe(error: ErrorDetails) -> str:
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"]).lstrip(".")
+    match error["type"]:
+        case "extra_forbidden":
+            return f"{place}: unknown field.{_suggestion(error['loc'])}"
+        case "missing":
+            return f"{place}: is required"
+        case "model_type" | "dict_type":
+            return f"{place}: must be an object"
+        case "string_too_short":
+            return f"{place}: must not be empty"
+        case "string_type" if isinstance(error["input"], int | float):
+            return f"{place}: must be text; put the value in quotes"
+    return f"{place}: " + error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _suggestion(place: tuple[int | str, ...]) -> str:
+    """The nearest field beside the unknown one, or else a field of that name in another part of the spec."""
+    parent = tuple(step for step in place[:-1] if isinstance(step, str))
+    wanted = str(place[-1])
+    paths = _field_paths(BatchInference, ())
+    siblings = {to_snake(path[-1]): path[-1] for path in paths if path[:-1] == parent}
+    elsewhere = [path for path in paths if to_snake(path[-1]) == to_snake(wanted) and len(path) <= 3]
+    close = difflib.get_close_matches(to_snake(wanted), siblings, n=1, cutoff=0.8 if elsewhere else 0.6)
+    if close:
+        return f' Did you mean "{siblings[close[0]]}"?'
+    return f" Did you mean {'.'.join(elsewhere[0])}?" if len(elsewhere) == 1 else ""
+
+
+def _field_paths(annotation: Any, path: tuple[str, ...]) -> list[tuple[str, ...]]:
+    if get_args(annotation) or not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return [found for inner in get_args(annotation) for found in _field_paths(inner, path)]
+    paths = []
+    for name, field in annotation.model_fields.items():
+        child = (*path, field.alias or name)
+        paths += [child, *_field_paths(field.annotation, child)]
+    return paths

@@ -1,0 +1,258 @@
+"""What must be true of a spec beyond its shape. Each rule is given once, for the API server and for Python."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic.alias_generators import to_camel, to_snake
+
+from batchinference.api.flags import RESERVED, SETTINGS
+from batchinference.api.spec import DURATION_PART, BatchInference, Spec, Timeouts
+
+
+@dataclass(frozen=True)
+class Rule:
+    # The value that `cel` knows as self and that `holds` is given. "[]" stands for each item of a list.
+    path: str
+    cel: str
+    holds: Callable[[Any], object]
+    message: str
+    # The field to blame, from `path` on.
+    blame: str = ""
+    # A plain path, which `batchinference run` takes in place of a URI, is exempt.
+    local_paths: bool = False
+
+
+def violations(resource: BatchInference, local: bool = False) -> Iterator[str]:
+    """A line for each broken rule, which starts with the field."""
+    for rule in rules():
+        for place, value in _values_at(resource, rule.path.split(".") if rule.path else [], ""):
+            exempt = local and rule.local_paths and "://" not in value
+            if not exempt and not rule.holds(value):
+                yield f"{place}.{rule.blame}".strip(".") + f": {rule.message}"
+
+
+def rules() -> list[Rule]:
+    return [*_name_rules(), *_model_rules(), *_flag_rules(), *_location_rules(), *_size_rules(), *_pod_rules()]
+
+
+def _values_at(value: Any, steps: list[str], place: str) -> Iterator[tuple[str, Any]]:
+    if value is None:
+        return
+    if not steps:
+        yield place, value
+        return
+    name = steps[0].removesuffix("[]")
+    child = getattr(value, to_snake(name))
+    if steps[0].endswith("[]"):
+        for index, item in enumerate(child):
+            yield from _values_at(item, steps[1:], f"{place}.{name}[{index}]")
+    else:
+        yield from _values_at(child, steps[1:], f"{place}.{name}")
+
+
+def _matches(path: str, pattern: str, message: str) -> Rule:
+    return Rule(path, f"self.matches(r'^(?:{pattern})$')", lambda text: re.fullmatch(pattern, text, re.ASCII), message)
+
+
+def _lacks(path: str, pattern: str, message: str) -> Rule:
+    return Rule(path, f"!self.matches(r'{pattern}')", lambda text: not re.search(pattern, text, re.ASCII), message)
+
+
+def _one_of(path: str, *fields: str) -> Rule:
+    return Rule(
+        path,
+        f"[{', '.join(f'has(self.{field})' for field in fields)}].exists_one(given, given)",
+        lambda value: sum(getattr(value, to_snake(field)) is not None for field in fields) == 1,
+        f"set exactly one of {', '.join(fields[:-1])} and {fields[-1]}",
+    )
+
+
+def _name_rules() -> Iterator[Rule]:
+    label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+    name = f"{label}([.]{label})*"
+    yield Rule(
+        "",
+        "size(self.metadata.name) <= 63",
+        lambda resource: len(resource.metadata.name) <= 63,
+        "metadata.name may have at most 63 characters, because it becomes the value of a label",
+    )
+    yield Rule(
+        "",
+        f"self.metadata.name.matches(r'^{name}$')",
+        lambda resource: re.fullmatch(name, resource.metadata.name),
+        "metadata.name takes lower-case letters and digits, with hyphens or dots between them",
+    )
+
+
+def _model_rules() -> Iterator[Rule]:
+    yield _matches("spec.model.name", r"[^-\s]\S*", "must not begin with a hyphen or hold a space")
+    yield Rule("spec.model.maxModelLen", "self != 0", lambda length: length != 0, "must be positive, or -1")
+    yield Rule(
+        "spec.model",
+        "!self.enableAutoToolChoice || has(self.toolCallParser)",
+        lambda model: not model.enable_auto_tool_choice or model.tool_call_parser,
+        "needs spec.model.toolCallParser, the parser for this model's format of tool calls",
+        blame="enableAutoToolChoice",
+    )
+    yield Rule(
+        "spec.model",
+        "!has(self.revision) || !has(self.uri)",
+        lambda model: not (model.revision and model.uri),
+        "has no effect on the weights at spec.model.uri; remove one of the two",
+        blame="revision",
+    )
+
+
+def _spelled(item: str, spellings: tuple[str, ...], ends: str = "=.") -> tuple[str, Callable[[str], bool]]:
+    """A test, in CEL and in Python, of whether an argument is one of these flags as vLLM reads it.
+
+    vLLM takes any start of a flag's name, underscores for hyphens, `.key` after the name, and a value joined to a
+    one-letter flag. A search in one string stands in for a loop, which the API server would find too costly.
+    """
+    listed = "".join(f" {spelling}" for spelling in spellings)
+    letters = tuple(spelling for spelling in spellings if len(spelling) == 2)
+    is_flag, name = "^--?[a-z]", f"^[^{ends}]*"
+
+    def test(arg: str) -> bool:
+        start = " " + re.findall(name, arg)[0].replace("_", "-")
+        return (bool(re.match(is_flag, arg)) and start in listed) or arg.startswith(letters)
+
+    cel = f"{item}.matches('{is_flag}') && '{listed}'.contains(' ' + {item}.find('{name}').replace('_', '-'))"
+    return " || ".join([cel, *(f"{item}.startsWith('{letter}')" for letter in letters)]), test
+
+
+def _refused(spellings: tuple[str, ...], message: str, ends: str = "=.") -> Rule:
+    cel, test = _spelled("self", spellings, ends)
+    return Rule("spec.model.extraArgs[]", f"!({cel})", lambda arg: not test(arg), message)
+
+
+def _flag_rules() -> Iterator[Rule]:
+    yield Rule(
+        "spec.model.extraArgs",
+        "size(self) == 0 || self[0].startsWith('-')",
+        lambda args: not args or args[0].startswith("-"),
+        "must begin with a flag, such as --kv-cache-dtype=fp8",
+    )
+    yield _lacks("spec.model.extraArgs[]", r"^--$|^-[^=\s]*\s", "write a flag and its value as --flag=value")
+    for remedy, spellings in RESERVED:
+        names = ", ".join(spelling for spelling in spellings if spelling.startswith("--"))
+        yield _refused(spellings, f"{names} cannot be passed: {remedy}")
+    for setting in SETTINGS:
+        spellings = (setting.flag, *setting.aliases)
+        message = f"set spec.model.{to_camel(setting.field)} instead of passing {setting.flag}"
+        if setting.field != "structured_outputs":
+            yield _refused(spellings, message)
+            continue
+        # Its dotted form, --flag.key=value, is allowed alone. Next to the field, it would replace all of the field.
+        yield _refused(spellings, message, ends="=")
+        yield _refused_beside_structured_outputs(spellings, message)
+
+
+def _refused_beside_structured_outputs(spellings: tuple[str, ...], message: str) -> Rule:
+    cel, test = _spelled("arg", spellings)
+    return Rule(
+        "spec.model",
+        "!has(self.structuredOutputs) || size(dyn(self.structuredOutputs)) == 0 || !has(self.extraArgs)"
+        f" || !self.extraArgs.exists(arg, {cel})",
+        lambda model: not (model.structured_outputs and any(map(test, model.extra_args))),
+        f"{message}, which would replace all of that field",
+        blame="extraArgs",
+    )
+
+
+def _location_rules() -> Iterator[Rule]:
+    name = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+    volume, bucket = f"pvc://{name}(/.*)?", r"(s3|gs|az)://[^/\s]+(/.*)?"
+    forms = {
+        "spec.model.uri": (volume, "pvc://claim/path"),
+        "spec.output.uri": (f"{volume}|{bucket}", "pvc://claim/path, or a bucket and path after s3://, gs:// or az://"),
+        "spec.input.uri": (
+            rf"{volume}|{bucket}|configmap://{name}/[-\w.]+|https://[^/\s]+(/.*)?",
+            "pvc://claim/path, configmap://name/key, https://host/path, or a bucket and path after s3://, gs:// or az://",
+        ),
+    }
+    for path, (pattern, wanted) in forms.items():
+        yield replace(_matches(path, pattern, f"must be {wanted}"), local_paths=True)
+        yield _lacks(path, r"^pvc://([^/]*//|.*/[.][.](/|$))", 'the path must stay inside the claim: no ".." or "//"')
+    for path in (*forms, "spec.model.name", "spec.model.tokenizer"):
+        yield _lacks(
+            path, "^[a-z0-9]+://[^/?#]*@", "must not hold a login; give credentials in spec.env or spec.envFrom"
+        )
+    yield Rule(
+        "spec.input",
+        "has(self.uri) != (has(self.requests) && size(self.requests) > 0)",
+        lambda source: bool(source.uri) != bool(source.requests),
+        "set exactly one of uri and requests",
+    )
+
+
+def _positive(path: str, pattern: str, message: str, integers: str = "") -> Rule:
+    """`integers` is the test in CEL for a field that the API server may also hold as a number."""
+    cel = f"self.matches('^(?:{pattern})$') && self.matches('[1-9]')"
+    return Rule(
+        path,
+        f"type(self) == int ? {integers} : {cel}" if integers else cel,
+        lambda text: re.fullmatch(pattern, text) and re.search("[1-9]", text),
+        message,
+    )
+
+
+def _sizes_fit(spec: Spec) -> bool:
+    return spec.gpus in (0, spec.tensor_parallel_size * (spec.model.pipeline_parallel_size or 1))
+
+
+def _size_rules() -> Iterator[Rule]:
+    pipeline = "self.model.?pipelineParallelSize.orValue(1)"
+    yield Rule(
+        "spec",
+        "self.resources.?gpus.orValue(0) == 0 || (has(self.model.tensorParallelSize)"
+        f" ? self.resources.gpus == self.model.tensorParallelSize * {pipeline}"
+        f" : self.resources.gpus % {pipeline} == 0)",
+        _sizes_fit,
+        "must equal spec.model.tensorParallelSize times spec.model.pipelineParallelSize; leave it out to get that many",
+        blame="resources.gpus",
+    )
+    number = "[0-9]*[.]?[0-9]+"
+    yield _positive("spec.resources.cpu", f"{number}m?", "must be a positive quantity such as 8 or 500m", "self > 0")
+    # Kubernetes would take 64 for bytes and 512m for about half of one, which nobody means.
+    yield _positive(
+        "spec.resources.memory",
+        f"{number}(k|Ki|[MGTP]i?)|[1-9][0-9]{{6,}}",
+        "must be a positive quantity with a unit, such as 512Mi or 64Gi",
+        "self >= 1000000",
+    )
+    yield _matches("spec.resources.gpuResource", r"[-a-z0-9.]+/[-\w.]+", "must be a name such as nvidia.com/gpu")
+    for field in Timeouts.model_fields:
+        yield _positive(
+            f"spec.timeouts.{to_camel(field)}",
+            f"(?:{DURATION_PART})+",
+            "must be a positive duration such as 90s, 5m or 1h30m",
+        )
+
+
+def _pod_rules() -> Iterator[Rule]:
+    yield _lacks("spec.image", r"\s", "must not hold a space")
+    yield _lacks("spec.env[].name", "^BATCHINFERENCE_", "names that start with BATCHINFERENCE_ are reserved")
+    yield Rule(
+        "spec.env",
+        "self.all(a, self.exists_one(b, a.name == b.name))",
+        lambda env: len({variable.name for variable in env}) == len(env),
+        "names a variable twice; remove one of the two",
+    )
+    yield Rule(
+        "spec.env[]",
+        "!has(self.valueFrom) || !has(self.value) || size(self.value) == 0",
+        lambda variable: not (variable.value_from and variable.value),
+        "set only one of value and valueFrom",
+    )
+    yield _one_of("spec.env[].valueFrom", "secretKeyRef", "configMapKeyRef", "fieldRef", "resourceFieldRef")
+    yield _one_of("spec.envFrom[]", "secretRef", "configMapRef")
+    yield Rule(
+        "spec",
+        "!has(self.model.tokenSecretRef) || !has(self.env) || self.env.all(v, v.name != 'HF_TOKEN')",
+        lambda spec: not spec.model.token_secret_ref or all(variable.name != "HF_TOKEN" for variable in spec.env),
+        "sets HF_TOKEN, and so does spec.env; remove one of the two",
+        blame="model.tokenSecretRef",
+    )

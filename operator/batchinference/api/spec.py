@@ -1,0 +1,204 @@
+"""What a user asks for. These models give the shape; rules.py holds what else must be true of it."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Final, Literal
+
+from pydantic import ConfigDict, Field
+
+from batchinference.api.pod_fields import EnvFrom, EnvVar, PodTemplate, PullSecret, Toleration
+from batchinference.api.values import Bool, Duration, FreeForm, Int, Name, Number, Quantity, SpecModel, Text
+
+GROUP: Final = "batchinference.dev"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = "batchinference.dev/v1alpha1"
+KIND: Final = "BatchInference"
+PLURAL: Final = "batchinferences"
+
+DURATION_PART: Final = r"([0-9]{1,6}(?:[.][0-9]{1,3})?)(h|ms|m|s)"
+
+
+def seconds(duration: str) -> float:
+    """The length of a duration such as 90s, 5m or 1h30m."""
+    if not re.fullmatch(f"(?:{DURATION_PART})+", duration):
+        raise ValueError(f'"{duration}" is not a duration such as 90s, 5m or 1h30m')
+    units = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+    return sum(float(number) * units[unit] for number, unit in re.findall(DURATION_PART, duration))
+
+
+class TokenSecretRef(SpecModel):
+    name: Name
+    """The name of the Secret, in the job's namespace."""
+    key: Name = "token"
+    """The key that holds the token."""
+
+
+class Model(SpecModel):
+    name: Text
+    """The model's id on the Hugging Face hub. When `uri` is set, only the name that answers carry."""
+    uri: Text | None = None
+    """A folder of weights on a volume, as pvc://claim/path, to use in place of the hub."""
+    revision: Name | None = None
+    """The branch, tag or commit on the hub. A commit keeps the weights the same if the job resumes."""
+    tokenizer: Text | None = None
+    """The hub id or folder of a tokenizer to use in place of the model's own."""
+    token_secret_ref: TokenSecretRef | None = None
+    """A Secret with a hub token, for gated and private models. The engine gets it as HF_TOKEN."""
+    dtype: Literal["auto", "bfloat16", "float", "float16", "float32", "half"] | None = None
+    """The number type of weights and activations. By default the model's own."""
+    quantization: Name | None = None
+    """The quantization method, such as fp8 or awq. By default what the model's config names."""
+    max_model_len: Int | None = Field(None, ge=-1)
+    """The most tokens in a prompt and its answer together. By default the model's full context; -1 takes the most
+    that fits in memory."""
+    max_num_seqs: Int | None = Field(None, ge=1)
+    """The most requests that one engine works on at once."""
+    gpu_memory_utilization: Number | None = Field(None, gt=0, le=1)
+    """The share of each GPU's memory that the engine takes, such as 0.9."""
+    seed: Int | None = Field(None, ge=0)
+    """The engine's random seed."""
+    tensor_parallel_size: Int | None = Field(None, ge=1, le=1024)
+    """How many GPUs each layer is split across. By default resources.gpus divided by pipelineParallelSize."""
+    pipeline_parallel_size: Int | None = Field(None, ge=1, le=1024)
+    """How many groups of GPUs the layers are dealt out to. By default 1."""
+    enforce_eager: Bool = False
+    """Skip compilation and CUDA graphs: a faster start and less memory, for slower generation."""
+    trust_remote_code: Bool = False
+    """Let the engine run Python code that comes with the model."""
+    reasoning_parser: Name | None = None
+    """The vLLM parser that separates reasoning from the answer, such as qwen3 or nemotron_v3."""
+    tool_call_parser: Name | None = None
+    """The vLLM parser for the model's format of tool calls, such as hermes or qwen3_coder."""
+    enable_auto_tool_choice: Bool = False
+    """Let the model decide whether to call a tool. Needs toolCallParser."""
+    # Linux takes at most 128 KiB in one argument of a command.
+    chat_template: str | None = Field(None, min_length=1, max_length=65536)
+    """The text of a Jinja chat template to use in place of the model's own."""
+    chat_template_kwargs: FreeForm = Field(default_factory=dict)
+    """Variables for the chat template, such as enable_thinking: false. A row's own chat_template_kwargs win."""
+    structured_outputs: FreeForm = Field(default_factory=dict)
+    """The engine's settings for structured output, under vLLM's names, such as backend: xgrammar. A JSON schema
+    belongs in a request's response_format, not here."""
+    extra_args: list[Annotated[str, Field(max_length=4096)]] = Field(default_factory=list, max_length=64)
+    """Any other flags of `vllm serve`, such as --kv-cache-dtype=fp8. A flag that repeats a field, or that would cut
+    the worker off from the engine, is refused."""
+
+
+class Input(SpecModel):
+    uri: Text | None = None
+    """A JSONL file in the format of OpenAI's Batch API: pvc://claim/path, configmap://name/key, s3://, gs://, az://
+    or https://. Set this or `requests`."""
+    requests: list[FreeForm] = Field(default_factory=list, max_length=1000)
+    """A short list of requests, each like a line of the file. Set this or `uri`."""
+    defaults: FreeForm = Field(default_factory=dict)
+    """Request fields for the rows that leave them out, such as max_tokens: 256. Kubernetes sorts the keys of an
+    object, so a JSON schema whose order of properties matters belongs in the input file."""
+
+
+class Output(SpecModel):
+    uri: Text
+    """The folder for results.jsonl, errors.jsonl and summary.json: pvc://claim/path, s3://, gs:// or az://. It also
+    holds the state that the job resumes from, and it outlives the resource."""
+
+
+class Resources(SpecModel):
+    gpus: Int | None = Field(None, ge=0, le=1024)
+    """GPUs for each pod; 0 runs on the CPU. By default model.tensorParallelSize times model.pipelineParallelSize,
+    which is 1 if neither is set."""
+    gpu_resource: Name = "nvidia.com/gpu"
+    """The name under which nodes offer their GPUs."""
+    cpu: Quantity | None = None
+    """CPU cores for each pod, such as 8 or 500m."""
+    memory: Quantity | None = None
+    """Memory for each pod, such as 64Gi."""
+
+
+class Timeouts(SpecModel):
+    scheduling: Duration = "1h"
+    """How long a pod may wait for a node. Time in a queue or suspended does not count."""
+    blocked: Duration = "5m"
+    """How long to wait for what a person can mend in place, such as an image that won't pull or a missing Secret."""
+    startup: Duration = "30m"
+    """How long the engine may take to become ready. Time in which weights are arriving does not count."""
+    stall: Duration = "5m"
+    """How long an engine with requests in hand may make no progress before it is restarted."""
+    deadline: Duration | None = None
+    """How long the whole job may take by the clock, waiting included. By default there is no limit."""
+
+
+class Spec(SpecModel):
+    model: Model
+    """The model, and how the engine serves it."""
+    input: Input
+    """The requests to answer."""
+    output: Output
+    """Where the answers go."""
+    workers: Int = Field(1, ge=1, le=1024)
+    """How many engines share the work, each with its own copy of the model."""
+    resources: Resources = Field(default_factory=Resources)
+    """What each worker pod gets."""
+    image: Text | None = None
+    """An image with vLLM, such as vllm/vllm-openai:v0.32.0. By default the one set in the operator's chart."""
+    env: list[EnvVar] = Field(default_factory=list, max_length=128)
+    """Environment variables for the job's pods, such as the credentials of a bucket."""
+    env_from: list[EnvFrom] = Field(default_factory=list, max_length=32)
+    """Secrets and ConfigMaps whose keys become environment variables of the job's pods."""
+    service_account_name: Name | None = None
+    """The service account of the job's pods, for a cloud's workload identity."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """Labels that a worker's node must have."""
+    tolerations: list[Toleration] = Field(default_factory=list, max_length=64)
+    """Taints that the pods tolerate. A pod with GPUs already tolerates the taint named after resources.gpuResource."""
+    priority_class_name: Name | None = None
+    """The priority class of the job's pods."""
+    image_pull_secrets: list[PullSecret] = Field(default_factory=list, max_length=32)
+    """Logins for the registries that the job's images come from."""
+    pod_template: PodTemplate = Field(default_factory=dict)
+    """A pod template that is merged over the worker pod, for anything that has no field here."""
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    """How long the job waits before it fails. Each is a duration such as 90s, 5m or 1h30m."""
+    max_retries: Int = Field(3, ge=0, le=1000)
+    """How many crashes in a row without progress are retried. Preemption and eviction do not count."""
+    max_failed_percent: Number = Field(50, ge=0, le=100)
+    """The job fails if more than this percentage of its rows end in an error."""
+    preflight: Bool = False
+    """Check the engine's settings in a pod with no GPU before asking for one."""
+    suspend: Bool = False
+    """Stop the job's pods and keep the stored answers. Unset it to carry on."""
+    cancel: Bool = False
+    """End the job, and write out the answers so far."""
+    ttl_seconds_after_finished: Int | None = Field(None, ge=0, le=2**31 - 1)
+    """Delete the resource this many seconds after the job ends. The output stays."""
+
+    @property
+    def gpus(self) -> int:
+        """GPUs for each worker pod."""
+        if self.resources.gpus is not None:
+            return self.resources.gpus
+        return (self.model.tensor_parallel_size or 1) * (self.model.pipeline_parallel_size or 1)
+
+    @property
+    def tensor_parallel_size(self) -> int:
+        """The size that the engine runs with: the one given, or else what the GPUs allow."""
+        return self.model.tensor_parallel_size or max(1, self.gpus // (self.model.pipeline_parallel_size or 1))
+
+
+class Metadata(SpecModel):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str
+    namespace: str | None = None
+    uid: str = ""
+    generation: int = 1
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    creation_timestamp: datetime | None = None
+
+
+class BatchInference(SpecModel):
+    """A batch of LLM requests that vLLM answers on the cluster's GPUs: every answer, or the reason why not."""
+
+    api_version: Literal["batchinference.dev/v1alpha1"] = API_VERSION
+    kind: Literal["BatchInference"] = KIND
+    metadata: Metadata
+    spec: Spec
