@@ -65,8 +65,7 @@ HINTS: dict[Reason, str] = {
     Reason.INVALID_ENGINE_ARGUMENT: "Correct spec.model.extraArgs, or use a spec.image whose vLLM has the flag.",
     Reason.UNKNOWN_PARSER: "Correct spec.model.toolCallParser or spec.model.reasoningParser, or use a newer "
     "spec.image.",
-    Reason.UNSUPPORTED_MODEL: "Use a spec.image with a vLLM that knows this architecture, or another "
-    "spec.model.name.",
+    Reason.UNSUPPORTED_MODEL: "Use a spec.image with a vLLM that knows this architecture, or another spec.model.name.",
     Reason.MODEL_NOT_FOUND: "Check spec.model.name, spec.model.revision and spec.model.uri.",
     Reason.MODEL_ACCESS_DENIED: "Accept the model's terms on the hub, and name a Secret with your token in "
     "spec.model.tokenSecretRef.",
@@ -75,8 +74,7 @@ HINTS: dict[Reason, str] = {
     Reason.CONTEXT_TOO_LONG: "Lower spec.model.maxModelLen.",
     Reason.INVALID_PARALLELISM: "Change spec.model.tensorParallelSize and spec.resources.gpus to a size that the "
     "model divides into.",
-    Reason.OUT_OF_GPU_MEMORY: "Raise spec.resources.gpus, or lower spec.model.maxModelLen or "
-    "spec.model.maxNumSeqs.",
+    Reason.OUT_OF_GPU_MEMORY: "Raise spec.resources.gpus, or lower spec.model.maxModelLen or spec.model.maxNumSeqs.",
     Reason.INCOMPATIBLE_GPU: "Choose other GPUs with spec.nodeSelector, or change spec.model.dtype, "
     "spec.model.quantization or spec.image.",
     Reason.STARTUP_TIMEOUT: "Read status.logTail. Raise spec.timeouts.startup if the model needs longer.",

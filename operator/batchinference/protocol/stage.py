@@ -1,0 +1,113 @@
+"""The frame around each stage process: its config, its progress port and its last word."""
+
+import os
+import re
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from errno import EDQUOT, ENOSPC
+from pathlib import Path
+from typing import NoReturn
+
+from batchinference.protocol import port
+from batchinference.protocol.config import POD_UID, PROGRESS_PORT, SECRET_PREFIX, Config
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.protocol.report import Report, Result
+from batchinference.protocol.text import Masker, printable
+
+_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)(_ID)?$")
+_PROGRESS_BYTES = 16_000
+
+
+class Stage:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.config = Config.from_env(env)
+        self.mask = Masker(_secrets(env, self.config.secret_folders))
+        self.report = Report(pod=env.get(POD_UID, ""))
+        self.scratch = Path(self.config.scratch)
+        # What the stage is riding out at the moment, apart from what its report holds.
+        self.troubles: Callable[[], list[Problem]] = list
+        # A stage with an event loop sets this as it turns. If it stands still, so does the loop.
+        self.pulse: float | None = None
+        self.metrics = b""
+        self._ending = threading.RLock()
+
+    def log(self, text: str) -> None:
+        with suppress(OSError):
+            print(f"batchinference: {printable(self.mask(text))}", file=sys.stderr, flush=True)
+
+    def doing(self, activity: str) -> None:
+        if activity != self.report.activity:
+            self.report.activity = activity
+            self.log(activity)
+
+    def fail(self, *problems: Problem) -> NoReturn:
+        self.report.problems = list(problems)
+        self.end(Result.FAILED)
+
+    def end(self, result: Result) -> NoReturn:
+        """Ends the process from any thread, without waiting for one that hangs on storage."""
+        with self._ending:
+            report = replace(self.report, result=result, serving=False, activity="")
+            if result is not Result.FAILED:
+                report.problems, report.log_tail = [], ""
+            for problem in report.problems:
+                self.log(f"{problem.reason}: {problem.message} {problem.hint}")
+            with suppress(OSError):
+                Path(self.config.report_path).write_bytes(report.encode(self.mask, self.config.report_bytes))
+            os._exit(report.exit)
+
+    def answer(self, path: str) -> tuple[int, bytes]:
+        if self.pulse is not None and time.monotonic() - self.pulse > max(self.config.stall, 30):
+            return 503, b"frozen"
+        match path:
+            case "/live":
+                return 200, b"alive"
+            case "/ready":
+                return (200, b"serving") if self.report.serving else (503, b"not serving")
+            case "/metrics":
+                return 200, self.metrics
+            case "/progress":
+                report = replace(self.report, problems=self.report.problems or self.troubles())
+                return 200, report.encode(self.mask, _PROGRESS_BYTES)
+        return 404, b"not found"
+
+
+def run_stage(work: Callable[[Stage], Result]) -> NoReturn:
+    stage = Stage(os.environ)
+    signal.signal(signal.SIGTERM, lambda *_: stage.end(Result.DRAINED))
+    try:
+        stage.scratch.mkdir(parents=True, exist_ok=True)
+        if stage.config.parent_pid is None:
+            port.serve(None, PROGRESS_PORT, stage.answer)
+        else:
+            (stage.scratch / "port").write_text(str(port.serve("127.0.0.1", 0, stage.answer)))
+            threading.Thread(target=_end_with, args=[stage.config.parent_pid], daemon=True).start()
+        stage.end(work(stage))
+    except ProblemError as error:
+        stage.fail(*error.problems)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT):
+            stage.fail(Problem(Reason.DISK_FULL, f"The scratch folder {stage.scratch} is full."))
+        stage.report.log_tail = traceback.format_exc()
+        stage.log(stage.report.log_tail)
+        stage.fail(Problem(Reason.STAGE_CRASHED, f"{type(error).__name__}: {error}", passing=True))
+
+
+def _end_with(parent_pid: int) -> None:
+    while os.getppid() == parent_pid:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _secrets(env: Mapping[str, str], folders: list[str]) -> Iterator[str]:
+    yield from (value for name, value in env.items() if name.startswith(SECRET_PREFIX) or _SECRET_NAME.search(name))
+    for folder in map(Path, folders):
+        for path in [folder, *folder.rglob("*")]:
+            with suppress(OSError, UnicodeError):
+                yield path.read_text()
