@@ -1,0 +1,47 @@
+"""What a folder and a bucket have in common."""
+
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    version: str  # changes with each write
+
+
+class Fault(Enum):
+    REFUSED = "refused"  # no such bucket, no permission, or a setting that cannot work
+    FULL = "full"
+    UNAVAILABLE = "unavailable"
+
+
+class StorageError(Exception):
+    def __init__(self, fault: Fault, detail: str) -> None:
+        super().__init__(detail)
+        self.fault = fault
+
+
+class Backend(Protocol):
+    """Keys are relative paths. A write is whole or absent, and durable once it returns. Faults raise StorageError."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def stream(self, key: str, offset: int = 0) -> Iterator[bytes]: ...
+
+    def stat(self, key: str) -> Entry | None: ...
+
+    def put(self, key: str, data: bytes) -> None: ...
+
+    def upload(self, key: str, pieces: Iterable[bytes], size: int) -> None: ...
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Writes only if the key is free, and says whether it did."""
+
+    def entries(self, folder: str, after: str = "") -> list[Entry]:
+        """All that is under `folder`, at any depth, with a key above `after`, sorted by key."""
+
+    def delete(self, key: str) -> None: ...
+
+    def delete_folder(self, folder: str) -> None: ...

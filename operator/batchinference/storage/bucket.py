@@ -1,0 +1,149 @@
+"""A prefix in S3, Google Cloud Storage or Azure Blob Storage. Credentials come from the environment."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from obstore import exceptions
+from obstore.store import AzureStore, GCSStore, S3Store
+
+from batchinference.storage.backend import Entry, Fault, StorageError
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig, RetryConfig
+
+SCHEMES = ("s3", "gs", "az")
+
+# S3 takes 10,000 parts of at least 5 MiB.
+_MOST_PARTS = 9_000
+_LEAST_PART = 8 << 20
+
+
+class _Absent(StorageError):
+    """The bucket is there, and the key is not."""
+
+
+class Bucket:
+    def __init__(self, url: str) -> None:
+        scheme, _, rest = url.partition("://")
+        name, _, prefix = rest.partition("/")
+        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self._conditional = True
+        # Client options given here replace those in the environment. Only an endpoint that the user names is plain
+        # HTTP. A transfer may take any time, as long as bytes keep coming.
+        client: ClientConfig = {"allow_http": True, "timeout": "24h", "read_timeout": "60s", "connect_timeout": "5s"}
+        if bundle := os.environ.get("AWS_CA_BUNDLE") if scheme == "s3" else None:
+            with _faults(), open(bundle, "rb") as file:
+                client["root_certificate"] = file.read()
+        # The caller retries, and shows the trouble in the job's status meanwhile. These are for a single bad reply.
+        retry: RetryConfig = {"max_retries": 2}
+        kinds: dict[str, type[S3Store | GCSStore | AzureStore]] = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
+        try:
+            self._store = kinds[scheme](name, client_options=client, retry_config=retry)
+        except (exceptions.BaseError, ValueError, OSError) as error:
+            raise StorageError(Fault.REFUSED, _detail(error)) from error
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(_Absent), _faults():
+            return bytes(self._store.get(self._prefix + key).bytes())
+        return None
+
+    def stream(self, key: str, offset: int = 0) -> Iterator[bytes]:
+        with _faults():
+            reply = self._store.get(self._prefix + key, options={"range": {"offset": offset}} if offset else None)
+            for piece in reply.stream(min_chunk_size=1 << 20):
+                yield bytes(piece)
+
+    def stat(self, key: str) -> Entry | None:
+        with suppress(_Absent), _faults():
+            meta = self._store.head(self._prefix + key)
+            return Entry(key, meta["size"], meta["e_tag"] or str(meta["last_modified"]))
+        return None
+
+    def put(self, key: str, data: bytes) -> None:
+        with _faults():
+            self._store.put(self._prefix + key, data, use_multipart=False)
+
+    def upload(self, key: str, pieces: Iterable[bytes], size: int) -> None:
+        if size <= _LEAST_PART:
+            self.put(key, b"".join(pieces))
+            return
+        with _faults():
+            part = max(_LEAST_PART, size // _MOST_PARTS)
+            self._store.put(self._prefix + key, iter(pieces), chunk_size=part, max_concurrency=4)
+
+    def create(self, key: str, data: bytes) -> bool:
+        if self._conditional:
+            with _faults():
+                try:
+                    self._store.put(self._prefix + key, data, mode="create")
+                    return True
+                except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                    return False
+                except exceptions.BaseError as error:
+                    if not isinstance(error, exceptions.NotSupportedError) and _status(error) != 501:
+                        raise
+                    self._conditional = False
+        if self.stat(key):
+            return False
+        self.put(key, data)
+        return True
+
+    def distrust_conditions(self) -> None:
+        """For a store that takes a create-only write and overwrites all the same: look first, from now on."""
+        self._conditional = False
+
+    def entries(self, folder: str, after: str = "") -> list[Entry]:
+        prefix = (self._prefix + folder).rstrip("/") or None
+        with _faults():
+            return sorted(
+                Entry(meta["path"][len(self._prefix) :], meta["size"], meta["e_tag"] or str(meta["last_modified"]))
+                for page in self._store.list(prefix, offset=self._prefix + after if after else None, chunk_size=1000)
+                for meta in page
+                if meta["path"].startswith(self._prefix)
+            )
+
+    def delete(self, key: str) -> None:
+        with suppress(_Absent), _faults():
+            self._store.delete(self._prefix + key)
+
+    def delete_folder(self, folder: str) -> None:
+        # Some stores stop at the first key that is already gone.
+        while paths := [self._prefix + entry.key for entry in self.entries(folder)]:
+            with suppress(_Absent), _faults():
+                self._store.delete(paths)
+
+
+def _status(error: Exception) -> int | None:
+    found = re.search(r"status code: (\d{3})", str(error))
+    return int(found[1]) if found else None
+
+
+def _detail(error: Exception) -> str:
+    text, _, debug = str(error).partition("\n\nDebug source:")
+    said = re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)(?:\n|</Message>)", text)
+    if said:
+        return f"{said[1]}: {said[2]}"
+    # Times differ from try to try, and would make the status change for nothing.
+    text = re.sub(r" in [\d.]+[mµn]?s(, after \d+ retries[^-]*)? ?-", ":", text)
+    causes = re.findall(r'(?:message|error): "(.+)"', debug)
+    return f"{text} ({causes[-1]})" if causes else text
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.BaseError, OSError, ValueError) as error:
+        text, status = str(error), _status(error) or 0
+        if isinstance(error, FileNotFoundError) and status and not re.search("NoSuchBucket|ContainerNotFound", text):
+            raise _Absent(Fault.REFUSED, _detail(error)) from error
+        if status == 507 or re.search("StorageFull|QuotaExceeded", text):
+            fault = Fault.FULL
+        elif 400 <= status < 500 and status not in (408, 409, 429) and "RequestTimeout" not in text:
+            fault = Fault.REFUSED
+        else:
+            fault = Fault.UNAVAILABLE if isinstance(error, exceptions.GenericError) else Fault.REFUSED
+        raise StorageError(fault, _detail(error)) from error

@@ -1,0 +1,57 @@
+"""The files that the user gets. A file of the same name that we did not write is never touched."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from batchinference.storage.records import FORMAT
+from batchinference.storage.state import ROOT, State
+
+RESULTS, ERRORS, SUMMARY = "results.jsonl", "errors.jsonl", "summary.json"
+NAMES = (RESULTS, ERRORS, SUMMARY)
+
+_LEDGER = f"{ROOT}/published.json"
+# Up to this size a file is known by its content. Above it, by its size: reading it back would cost too much.
+_SMALL = 1 << 20
+
+
+class Outputs:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._store = state.store
+
+    def ours(self) -> dict[str, str]:
+        """The output files that exist, each with its mark. Raises if one of them is the user's."""
+        ledger = json.loads(self._store.get(_LEDGER) or b"{}").get("files", {})
+        found = {}
+        for name in NAMES:
+            if entry := self._store.stat(name):
+                found[name] = _mark(entry.size, self._store.get(name) if entry.size <= _SMALL else None)
+                if found[name] not in ledger.get(name, ()):
+                    raise self._state.conflict(
+                        f"holds a file {name} that batchinference did not write, or that was changed since.",
+                        f"Move {name} away, or point spec.output.uri at another folder.",
+                    )
+        return found
+
+    def publish(self, files: Mapping[str, Path]) -> None:
+        """Replaces our files with these. summary.json goes first and comes last, so it vouches for the others."""
+        old = self.ours()
+        # The ledger knows both the old and the new file, whichever a kill leaves in place.
+        ledger = {name: [mark] for name, mark in old.items()}
+        for name, path in files.items():
+            size = path.stat().st_size
+            ledger.setdefault(name, []).append(_mark(size, path.read_bytes() if size <= _SMALL else None))
+        if files:
+            self._store.put(_LEDGER, json.dumps({"format": FORMAT, "files": ledger}).encode())
+        for name in reversed(NAMES):
+            if name in old and (name == SUMMARY or name not in files):
+                self._store.delete(name)
+        for name in NAMES:
+            if name in files:
+                self._store.upload(name, files[name])
+
+
+def _mark(size: int, content: bytes | None) -> str:
+    return str(size) if content is None else f"{size}-{zlib.crc32(content):08x}"

@@ -1,0 +1,111 @@
+"""The lines inside chunks and segments. JSON never holds a raw tab or line break, so those part the fields."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from batchinference.protocol.answers import Tokens
+
+FORMAT = 1
+
+# Rows are numbered from 0 in input order, at a fixed width, so that lines sort by row.
+ROW_WIDTH = 12
+ANSWER, ERROR = b"A", b"E"
+# What a request asks for, as far as judging its answer goes.
+WANTS_JSON, HAS_SCHEMA, HAS_TOOLS = b"j", b"s", b"t"
+# The same request always gets the same answer, so it is computed once.
+DETERMINISTIC = b"d"
+# In place of an endpoint: the row failed its checks, and its body is the message.
+INVALID = b"!"
+
+
+class Flaw(IntEnum):
+    TRUNCATED = 1
+    EMPTY = 2
+    SCHEMA_INVALID = 4
+    UNPARSED_TOOL_CALL = 8
+
+
+def seal(lines: Iterable[bytes]) -> bytes:
+    """Lines, each with its line break, under a header that shows damage."""
+    body = b"".join(lines)
+    return _header(body) + body
+
+
+def unseal(data: bytes | None) -> list[bytes] | None:
+    """The lines, without line breaks. None if the object is missing, torn or corrupt."""
+    header, _, body = (data or b"").partition(b"\n")
+    return body.split(b"\n")[:-1] if header + b"\n" == _header(body) else None
+
+
+def _header(body: bytes) -> bytes:
+    return b"batchinference %d %d %08x\n" % (FORMAT, len(body), zlib.crc32(body))
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """One call to the engine, and the rows that get its answer."""
+
+    endpoint: bytes
+    traits: bytes
+    body: bytes
+    rows: list[tuple[int, bytes]] = field(default_factory=list)  # the row's number, and its custom_id as JSON
+    chunk: int = -1
+
+
+def request_line(row: int, custom_id: bytes, endpoint: bytes, traits: bytes, body: bytes) -> bytes:
+    """A chunk's line. An empty body stands for the request of the line before."""
+    return b"%d\t%b\t%b\t%b\t%b\n" % (row, custom_id, endpoint, traits, body)
+
+
+def read_requests(chunk: int, lines: list[bytes]) -> list[Request]:
+    requests: list[Request] = []
+    for line in lines:
+        row, custom_id, endpoint, traits, body = line.split(b"\t")
+        if body:
+            requests.append(Request(endpoint, traits, body, chunk=chunk))
+        requests[-1].rows.append((int(row), custom_id))
+    return requests
+
+
+def reply_records(
+    rows: Iterable[tuple[int, bytes]], status: int, request_id: str, body: bytes, tokens: Tokens, flaws: int
+) -> Iterator[bytes]:
+    """Segment lines for rows that the engine replied to. The tokens were spent once, so they count for the first."""
+    response = b'{"status_code":%d,"request_id":%b,"body":%b}' % (status, json.dumps(request_id).encode(), body)
+    for row, custom_id in rows:
+        yield _record(row, custom_id, ANSWER if status == 200 else ERROR, tokens, flaws, response, b"null")
+        tokens = Tokens()
+
+
+def error_record(row: int, custom_id: bytes, code: str, message: str) -> bytes:
+    """A segment line for a row that has no reply."""
+    error = json.dumps({"code": code, "message": message}, separators=(",", ":")).encode()
+    return _record(row, custom_id, ERROR, Tokens(), 0, b"null", error)
+
+
+def _record(row: int, custom_id: bytes, kind: bytes, tokens: Tokens, flaws: int, reply: bytes, error: bytes) -> bytes:
+    return b'%012d%b\t%d %d %d %d %d\t{"id":"batch_req_%d","custom_id":%b,"response":%b,"error":%b}' % (
+        *(row, kind, *tokens, flaws),
+        *(row + 1, custom_id, reply, error),
+    )
+
+
+def row_of(record: bytes) -> int:
+    return int(record[:ROW_WIDTH])
+
+
+def is_answer(record: bytes) -> bool:
+    return record[ROW_WIDTH] == ANSWER[0]
+
+
+def figures_of(record: bytes) -> list[int]:
+    """The four token counts, then the flaws."""
+    return [*map(int, record[ROW_WIDTH + 2 : record.index(b"\t", ROW_WIDTH + 2)].split())]
+
+
+def line_of(record: bytes) -> bytes:
+    """The line of results.jsonl or errors.jsonl."""
+    return record[record.index(b"\t", ROW_WIDTH + 2) + 1 :]

@@ -1,0 +1,111 @@
+"""Which workers of a run are alive. A worker is judged by whether its heartbeat changes, on the judge's own clock."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from batchinference.storage.records import FORMAT
+from batchinference.storage.state import Run, State
+
+BEAT_SECONDS = 3.0
+# Silence for this long counts as death. Taking over from a live worker only repeats some work.
+SILENCE_SECONDS = 30.0
+
+_LEFT = ".left"
+
+
+class Member(NamedTuple):
+    """A slot is a pod index. Each process that fills it has the next life, which ends the lives before."""
+
+    slot: int
+    life: int
+
+    def __str__(self) -> str:
+        return f"{self.slot}.{self.life}"
+
+    @classmethod
+    def parse(cls, name: str) -> "Member | None":
+        slot, _, life = name.partition(".")
+        return cls(int(slot), int(life)) if slot.isdecimal() and life.isdecimal() else None
+
+
+class _Sighting(NamedTuple):
+    version: str
+    at: float
+    changed: bool
+
+
+class Roster:
+    def __init__(self, state: State, run: Run, clock: Callable[[], float] = time.monotonic) -> None:
+        self._store = state.store
+        self._folder = f"{run.live}/workers"
+        self._clock = clock
+        self._seen: dict[Member, _Sighting] = {}
+        self._gone: set[Member] = set()
+        self._looked_at = clock()
+        self._beats = 0
+
+    def join(self, slot: int) -> tuple[Member, dict[str, Any]]:
+        """Takes the slot's next life. Returns it, and what the last life had noted."""
+        while True:
+            self.look()
+            before = max((member for member in self._seen if member.slot == slot), default=Member(slot, 0))
+            key = f"{self._folder}/{before}"
+            try:
+                notes = json.loads(self._store.get(key + _LEFT) or self._store.get(key) or b"{}").get("notes", {})
+            except ValueError:
+                notes = {}
+            me = Member(slot, before.life + 1)
+            if self._store.create(f"{self._folder}/{me}", self._heartbeat(notes)):
+                self.look()
+                return me, notes
+
+    def beat(self, me: Member, notes: dict[str, Any]) -> None:
+        self._store.put(f"{self._folder}/{me}", self._heartbeat(notes))
+
+    def leave(self, me: Member, notes: dict[str, Any]) -> None:
+        self._store.put(f"{self._folder}/{me}{_LEFT}", self._heartbeat(notes))
+
+    def look(self) -> None:
+        started = self._clock()
+        entries = self._store.entries(self._folder)
+        now = self._clock()
+        # After an outage or a pause of our own, the others' silence proves nothing.
+        blind = now - started > SILENCE_SECONDS / 3 or now - self._looked_at > SILENCE_SECONDS
+        seen, gone = dict(self._seen), set(self._gone)
+        for entry in entries:
+            name = entry.key.rpartition("/")[2]
+            if (member := Member.parse(name.removesuffix(_LEFT))) is None:
+                continue
+            last = seen.get(member)
+            if name.endswith(_LEFT):
+                gone.add(member)
+            elif last is None or last.version != entry.version or blind:
+                seen[member] = _Sighting(entry.version, now, last is not None and last.version != entry.version)
+        gone.update(Member(slot, life - 1) for slot, life in seen if life > 1)
+        self._seen, self._gone, self._looked_at = seen, gone, now
+
+    def replaced(self, member: Member) -> bool:
+        return member in self._gone
+
+    def dead(self) -> set[Member]:
+        return self._gone | {m for m, last in self._seen.items() if self._looked_at - last.at >= SILENCE_SECONDS}
+
+    def beating(self) -> set[Member]:
+        """Those whose heartbeat was seen to change a moment ago."""
+        recent = self._looked_at - 2 * BEAT_SECONDS
+        return {member for member, last in self._seen.items() if last.changed and last.at >= recent} - self._gone
+
+    def in_use(self) -> bool:
+        """Watches for a few beats, unless every worker is known to be gone."""
+        end = self._clock() + 3 * BEAT_SECONDS
+        self.look()
+        while self._seen.keys() - self._gone and not self.beating() and self._clock() < end:
+            time.sleep(0.5)
+            self.look()
+        return bool(self.beating())
+
+    def _heartbeat(self, notes: dict[str, Any]) -> bytes:
+        self._beats += 1
+        return json.dumps({"format": FORMAT, "beat": self._beats, "notes": notes}).encode()

@@ -1,0 +1,190 @@
+"""The layout of what a job keeps under its output. docs/state.md describes it."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, TypeVar
+
+from batchinference.protocol.config import Location
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.storage.patience import Patience
+from batchinference.storage.records import (
+    FORMAT,
+    ROW_WIDTH,
+    Request,
+    is_answer,
+    read_requests,
+    seal,
+    unseal,
+)
+from batchinference.storage.store import Store
+
+ROOT = ".batchinference"
+RUNS = f"{ROOT}/runs"
+WORK = f"{ROOT}/work"
+DRAFTS = f"{ROOT}/drafts"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: int
+    invalid: bool = False  # its rows failed their checks, and no worker takes it
+    schemas: bool = False  # some of its answers must be checked against a JSON schema
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the input was cut. It never changes, and workers take its chunks in this order."""
+
+    chunks: list[Chunk]
+    order: str
+    workers: int
+
+    @property
+    def total(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One pass at a plan. The newest run is the one that counts, and creating the next is how state changes hands."""
+
+    number: int
+    owner: str
+    instance: str
+    plan: str
+    fingerprint: str
+    engine_hash: str
+    warnings: list[str] = field(default_factory=list)
+    # Errors stored by runs before this one no longer stand: their rows are tried again.
+    errors_from: int = 0
+    # What was stored when the run began.
+    done: list[int] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    top_errors: list[tuple[str, int]] = field(default_factory=list)
+    # Set on the last run of a job that succeeded. Its working copies may be gone.
+    summary: dict[str, Any] | None = None
+
+    @property
+    def folder(self) -> str:
+        return f"{WORK}/{self.plan}"
+
+    @property
+    def live(self) -> str:
+        """Where this run's workers keep their claims and heartbeats."""
+        return f"{self.folder}/live/{self.number:06d}"
+
+
+Record = TypeVar("Record", Chunk, Run)
+
+
+class State:
+    def __init__(self, output: Location, patience: Patience) -> None:
+        self.store = Store(output, Reason.OUTPUT_NOT_WRITABLE, patience, DRAFTS)
+
+    def conflict(self, what: str, hint: str = "") -> ProblemError:
+        return ProblemError(Problem(Reason.OUTPUT_CONFLICT, f"{self.store.uri} {what}", hint))
+
+    def newest_run_number(self) -> int:
+        names = (entry.key.removeprefix(f"{RUNS}/").removesuffix(".json") for entry in self.store.entries(RUNS))
+        return max((int(name) for name in names if name.isdecimal()), default=0)
+
+    def newest_run(self) -> Run | None:
+        number = self.newest_run_number()
+        return _build(Run, self._read(_run_key(number))) if number else None
+
+    def run_of(self, instance: str) -> Run:
+        """The newest run, which must be this job's."""
+        run = self.newest_run()
+        if run is None:
+            raise self.conflict(f"lost its {ROOT} folder while the job ran.", "Run the job again to start over.")
+        if run.instance != instance:
+            raise self.conflict(f"was taken over by a later run, of {run.owner}.")
+        return run
+
+    def open_run(self, run: Run) -> None:
+        key, data = _run_key(run.number), _encode(run)
+        if not self.store.create(key, data) and self.store.get(key) != data:
+            raise self.conflict("is in use by another job that started at the same time.")
+
+    def forget_runs_before(self, run: Run) -> None:
+        for entry in self.store.entries(RUNS):
+            if entry.key < _run_key(run.number):
+                self.store.delete(entry.key)
+
+    def plan(self, run: Run) -> Plan:
+        stored = self._read(f"{run.folder}/plan.json")
+        return Plan([_build(Chunk, chunk) for chunk in stored["chunks"]], stored["order"], stored["workers"])
+
+    def put_plan(self, run: Run, plan: Plan) -> None:
+        self.store.put(f"{run.folder}/plan.json", _encode(plan))
+
+    def put_chunk(self, run: Run, chunk: int, lines: Iterable[bytes]) -> None:
+        self.store.put(_chunk_key(run, chunk), seal(lines))
+
+    def chunk_lines(self, run: Run, chunk: int) -> list[bytes] | None:
+        return unseal(self.store.get(_chunk_key(run, chunk)))
+
+    def requests(self, run: Run, chunk: int) -> list[Request]:
+        lines = self.chunk_lines(run, chunk)
+        if lines is None:
+            raise self.conflict(
+                f"has a missing or damaged working file, {_chunk_key(run, chunk)}.",
+                "Run the job again: it rebuilds the file from the input, and keeps stored answers.",
+            )
+        return read_requests(chunk, lines)
+
+    def put_segment(self, run: Run, chunk: int, name: str, records: Iterable[bytes]) -> None:
+        key = f"{run.folder}/segments/{chunk:06d}/{run.number:06d}-{name}"
+        self.store.put(key, seal(record + b"\n" for record in records))
+
+    def segments(self, run: Run, chunk: int | None = None) -> dict[int, list[str]]:
+        """The keys of the segments of one chunk or of all, by chunk."""
+        found: dict[int, list[str]] = {}
+        for entry in self.store.entries(f"{run.folder}/segments" + ("" if chunk is None else f"/{chunk:06d}")):
+            *_, folder, name = entry.key.split("/")
+            if folder.isdecimal() and name[:6].isdecimal():
+                found.setdefault(int(folder), []).append(entry.key)
+        return found
+
+    def results(self, run: Run, keys: Iterable[str]) -> dict[int, bytes]:
+        """One record a row: its first answer, or else its first error. A damaged segment counts as never written."""
+        kept: dict[int, bytes] = {}
+        for key in keys:
+            errors_stand = int(key.rpartition("/")[2][:6]) >= run.errors_from
+            for record in unseal(self.store.get(key)) or ():
+                row = int(record[:ROW_WIDTH])
+                if row not in kept:
+                    if errors_stand or is_answer(record):
+                        kept[row] = record
+                elif is_answer(record) and not is_answer(kept[row]):
+                    kept[row] = record
+        return kept
+
+    def _read(self, key: str) -> dict[str, Any]:
+        try:
+            stored: dict[str, Any] = json.loads(self.store.get(key) or b"")
+            newer = stored["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise self.conflict(f"has a missing or damaged state file, {key}.") from None
+        if newer:
+            raise self.conflict(
+                f"holds state of format {stored['format']}, from a later release.", "Upgrade batchinference."
+            )
+        return stored
+
+
+def _run_key(number: int) -> str:
+    return f"{RUNS}/{number:06d}.json"
+
+
+def _chunk_key(run: Run, chunk: int) -> str:
+    return f"{run.folder}/chunks/{chunk:06d}"
+
+
+def _encode(record: Plan | Run) -> bytes:
+    return json.dumps({"format": FORMAT, **asdict(record)}, separators=(",", ":")).encode()
+
+
+def _build(kind: type[Record], stored: dict[str, Any]) -> Record:
+    return kind(**{f.name: stored[f.name] for f in fields(kind) if f.name in stored})

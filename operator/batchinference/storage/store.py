@@ -1,0 +1,86 @@
+"""A location, opened: its calls ride out faults, and end in a problem that names it."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from batchinference.protocol.config import Location
+from batchinference.protocol.reasons import Reason
+from batchinference.storage.backend import Backend, Entry
+from batchinference.storage.bucket import Bucket
+from batchinference.storage.folder import Folder
+from batchinference.storage.patience import Patience, Wait
+
+T = TypeVar("T")
+
+
+class Store:
+    def __init__(self, location: Location, reason: Reason, patience: Patience, drafts: str = "") -> None:
+        self.uri = location.uri
+        self._target = location.target
+        self._reason = reason
+        self._patience = patience
+        self._drafts = drafts
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return Folder(Path(self._target), self._drafts) if self._target.startswith("/") else Bucket(self._target)
+
+    def get(self, key: str) -> bytes | None:
+        return self._call(lambda _: self._backend.get(key))
+
+    def stat(self, key: str) -> Entry | None:
+        return self._call(lambda _: self._backend.stat(key))
+
+    def put(self, key: str, data: bytes) -> None:
+        self._call(lambda _: self._backend.put(key, data))
+
+    def create(self, key: str, data: bytes) -> bool:
+        """May say False for its own write, if the reply to a first try was lost."""
+        return self._call(lambda _: self._backend.create(key, data))
+
+    def entries(self, folder: str, after: str = "") -> list[Entry]:
+        return self._call(lambda _: self._backend.entries(folder, after))
+
+    def delete(self, key: str) -> None:
+        self._call(lambda _: self._backend.delete(key))
+
+    def delete_folder(self, folder: str) -> None:
+        self._call(lambda _: self._backend.delete_folder(folder))
+
+    def upload(self, key: str, path: Path) -> None:
+        furthest = 0
+
+        def pieces(wait: Wait) -> Iterator[bytes]:
+            nonlocal furthest
+            with path.open("rb") as file:
+                while piece := file.read(1 << 20):
+                    # Sending the same start again and again is no progress, and must not renew our patience.
+                    if file.tell() > furthest:
+                        furthest = file.tell()
+                        wait.tick()
+                    yield piece
+
+        self._call(lambda wait: self._backend.upload(key, pieces(wait), path.stat().st_size))
+
+    def download(self, key: str, path: Path) -> None:
+        def fetch(wait: Wait) -> None:
+            with path.open("wb") as file:
+                for piece in self._backend.stream(key):
+                    file.write(piece)
+                    wait.tick()
+
+        self._call(fetch)
+
+    def probe(self, folder: str) -> None:
+        """Proves that we can write and delete here, and learns whether create-only writes hold."""
+        key = f"{folder}/{uuid.uuid4().hex}"
+        self.put(key, b"")
+        if self.create(key, b"") and isinstance(self._backend, Bucket):
+            self._backend.distrust_conditions()
+        self.delete(key)
+
+    def _call(self, action: Callable[[Wait], T]) -> T:
+        return self._patience.call(self._reason, self.uri, action)

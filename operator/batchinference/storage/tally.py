@@ -1,0 +1,91 @@
+"""Sums result records into the counts of status and summary.json."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from batchinference.protocol.reasons import Problem, Reason
+from batchinference.protocol.text import one_line
+from batchinference.storage.records import Flaw, figures_of, is_answer, line_of
+
+USAGE = ("inputTokens", "cachedTokens", "outputTokens", "reasoningTokens")
+QUALITY = {
+    Flaw.TRUNCATED: "truncated",
+    Flaw.EMPTY: "empty",
+    Flaw.SCHEMA_INVALID: "schemaInvalid",
+    Flaw.UNPARSED_TOOL_CALL: "unparsedToolCalls",
+}
+
+_MOST_KINDS = 200
+# vLLM's refusals quote the request. Status is no place for prompts.
+_ECHO = re.compile(r"""[,\s]*(?:['"]input['"]:|input_value=).*""", re.DOTALL)
+_QUOTED = re.compile(r"""(?<!\w)(['"`])(.*?)(?:\1(?!\w)|$)""", re.DOTALL)
+
+
+class TopErrors:
+    """Counts errors by kind. Two that differ only in their numbers are of one kind."""
+
+    def __init__(self, known: Iterable[tuple[str, int]] = ()) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+        for message, rows in known:
+            self.add(message, rows)
+
+    def add(self, message: str, rows: int = 1) -> None:
+        kind = message[:4] + re.sub(r"\d+", "0", message[4:])
+        if kind not in self._counts and len(self._counts) >= _MOST_KINDS:
+            rarest = min(self._counts, key=self._counts.__getitem__)
+            del self._counts[rarest], self._examples[rarest]
+        self._examples.setdefault(kind, message)
+        self._counts[kind] += rows
+
+    def top(self) -> list[tuple[str, int]]:
+        return [(self._examples[kind], rows) for kind, rows in self._counts.most_common(5)]
+
+
+class Tally:
+    def __init__(self, counts: Mapping[str, int] | None = None, errors: Iterable[tuple[str, int]] = ()) -> None:
+        self.counts = Counter(counts)
+        self.errors = TopErrors(errors)
+
+    def add(self, records: Collection[bytes]) -> None:
+        answers = [figures_of(record) for record in records if is_answer(record)]
+        self.counts["completed"] += len(answers)
+        self.counts["failed"] += len(records) - len(answers)
+        if answers:
+            *tokens, flaws = zip(*answers, strict=True)
+            self.counts.update(dict(zip(USAGE, map(sum, tokens), strict=True)))
+            for bits, rows in Counter(flaws).items():
+                self.counts.update({name: rows for flaw, name in QUALITY.items() if bits & flaw})
+        if len(answers) < len(records):
+            for record in records:
+                if not is_answer(record):
+                    self.errors.add(_describe(json.loads(line_of(record))))
+
+
+def _describe(line: dict[str, Any]) -> str:
+    if line["error"]:
+        label, message = line["error"]["code"], line["error"]["message"]
+    else:
+        label, body = line["response"]["status_code"], line["response"]["body"]
+        error = body.get("error", body)
+        message = error.get("message", error) if isinstance(error, dict) else error
+    return one_line(f"{label}: {_QUOTED.sub(_names_only, _ECHO.sub('', str(message)[:1000]))}", 200)
+
+
+def _names_only(quote: re.Match[str]) -> str:
+    is_name = re.fullmatch(r"[\w./-]{0,40}", quote[2], re.ASCII)
+    return quote[0] if is_name or quote.string[: quote.start()].endswith("'msg': ") else f"{quote[1]}...{quote[1]}"
+
+
+def too_many_errors(failed: int, total: int, percent: float, errors: list[tuple[str, int]]) -> Problem | None:
+    """Judged against all rows, not those done so far: work is sorted, so the early rows are no fair sample."""
+    if failed * 100 <= total * percent:
+        return None
+    commonest = f" The commonest error, in {errors[0][1]} of them: {errors[0][0]}" if errors else ""
+    return Problem(
+        Reason.TOO_MANY_ERRORS,
+        f"{failed} of {total} rows failed, which is above spec.maxFailedPercent ({percent:g}).{commonest}",
+    )
