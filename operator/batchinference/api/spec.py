@@ -86,19 +86,37 @@ class Model(SpecModel):
 
 class Input(SpecModel):
     uri: Text | None = None
-    """A JSONL file in the format of OpenAI's Batch API: pvc://claim/path, configmap://name/key, s3://, gs://, az://
-    or https://. Set this or `requests`."""
+    """A file, a folder or a glob: pvc://claim/path, configmap://name/key, s3://, gs://, az:// or https://. It holds
+    requests, as in OpenAI's Batch API, or a table. Set this or `requests`."""
     requests: list[FreeForm] = Field(default_factory=list, max_length=1000)
     """A short list of requests, each like a line of the file. Set this or `uri`."""
     defaults: FreeForm = Field(default_factory=dict)
     """Request fields for the rows that leave them out, such as max_tokens: 256. Kubernetes sorts the keys of an
     object, so a JSON schema whose order of properties matters belongs in the input file."""
+    on_invalid: Literal["Fail", "Skip"] = "Fail"
+    """What a row that fails its checks does: fail the job before it asks for a GPU, or go to errors.jsonl."""
+    order: Literal["prefix", "file"] = "prefix"
+    """The order of work: by shared prefix, so that the engine's cache is used, or as in the file. The output is
+    always in input order."""
+    format: Literal["jsonl", "json", "csv", "tsv", "parquet"] | None = None
+    """The kind of file. By default what its name and content show."""
+    prompt: str | None = Field(None, min_length=1, max_length=65536)
+    """A Jinja template over a table's columns that makes each row's prompt, such as "Classify: {{ review }}"."""
+    system_prompt: str | None = Field(None, min_length=1, max_length=65536)
+    """A Jinja template over a table's columns that makes each row's system message. Needs `prompt`."""
+    id_column: Name | None = None
+    """The column of a table that becomes each row's custom_id. Needs `prompt`. By default rows are numbered."""
+    endpoint: Literal["/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses"] | None = None
+    """Where the rows of a table go, and requests that name no url. By default chat for a table, and for a request
+    what its fields show."""
 
 
 class Output(SpecModel):
     uri: Text
     """The folder for results.jsonl, errors.jsonl and summary.json: pvc://claim/path, s3://, gs:// or az://. It also
     holds the state that the job resumes from, and it outlives the resource."""
+    format: Literal["jsonl", "parquet"] = "jsonl"
+    """With parquet, results.parquet takes the place of results.jsonl."""
 
 
 class Resources(SpecModel):
