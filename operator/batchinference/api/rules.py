@@ -15,6 +15,7 @@ from batchinference.api.spec import DURATION_PART, BatchInference, Spec, Timeout
 class Rule:
     # The value that `cel` knows as self and that `holds` is given. "[]" stands for each item of a list.
     path: str
+    # A free-form field has no type in CEL, and is reached as dyn(self).field.
     cel: str
     holds: Callable[[Any], object]
     message: str
@@ -34,7 +35,8 @@ def violations(resource: BatchInference, local: bool = False) -> Iterator[str]:
 
 
 def rules() -> list[Rule]:
-    return [*_name_rules(), *_model_rules(), *_flag_rules(), *_location_rules(), *_size_rules(), *_pod_rules()]
+    groups = (_name_rules, _model_rules, _flag_rules, _location_rules, _input_rules, _size_rules, _pod_rules)
+    return [rule for group in groups for rule in group()]
 
 
 def _values_at(value: Any, steps: list[str], place: str) -> Iterator[tuple[str, Any]]:
@@ -136,9 +138,9 @@ def _flag_rules() -> Iterator[Rule]:
         "must begin with a flag, such as --kv-cache-dtype=fp8",
     )
     yield _lacks("spec.model.extraArgs[]", r"^--$|^-[^=\s]*\s", "write a flag and its value as --flag=value")
-    for remedy, spellings in RESERVED:
-        names = ", ".join(spelling for spelling in spellings if spelling.startswith("--"))
-        yield _refused(spellings, f"{names} cannot be passed: {remedy}")
+    for remedy, flags in RESERVED:
+        names = ", ".join(flag for flag in flags if flag.startswith("--"))
+        yield _refused(flags, f"{names} cannot be passed: {remedy}")
     for setting in SETTINGS:
         spellings = (setting.flag, *setting.aliases)
         message = f"set spec.model.{to_camel(setting.field)} instead of passing {setting.flag}"
@@ -154,7 +156,7 @@ def _refused_beside_structured_outputs(spellings: tuple[str, ...], message: str)
     cel, test = _spelled("arg", spellings)
     return Rule(
         "spec.model",
-        "!has(self.structuredOutputs) || size(dyn(self.structuredOutputs)) == 0 || !has(self.extraArgs)"
+        "!has(dyn(self).structuredOutputs) || size(dyn(self).structuredOutputs) == 0 || !has(self.extraArgs)"
         f" || !self.extraArgs.exists(arg, {cel})",
         lambda model: not (model.structured_outputs and any(map(test, model.extra_args))),
         f"{message}, which would replace all of that field",
@@ -180,11 +182,36 @@ def _location_rules() -> Iterator[Rule]:
         yield _lacks(
             path, "^[a-z0-9]+://[^/?#]*@", "must not hold a login; give credentials in spec.env or spec.envFrom"
         )
+
+
+def _needs(field: str, other: str, why: str) -> Rule:
+    return Rule(
+        "spec.input",
+        f"!has(self.{field}) || has(self.{other})",
+        lambda source: getattr(source, to_snake(field)) is None or getattr(source, to_snake(other)) is not None,
+        f"needs spec.input.{other}: {why}",
+        blame=field,
+    )
+
+
+def _input_rules() -> Iterator[Rule]:
     yield Rule(
         "spec.input",
-        "has(self.uri) != (has(self.requests) && size(self.requests) > 0)",
+        "has(self.uri) != (has(dyn(self).requests) && size(dyn(self).requests) > 0)",
         lambda source: bool(source.uri) != bool(source.requests),
         "set exactly one of uri and requests",
+    )
+    yield _needs("format", "uri", "it names the kind of a file, and has no effect on inline requests")
+    yield _needs("prompt", "uri", "it makes requests from the rows of a table, and has no effect on inline requests")
+    yield _needs("systemPrompt", "prompt", "it applies to the rows of a table, and a request has its own messages")
+    yield _needs("idColumn", "prompt", "it applies to the rows of a table, and a request has its own custom_id")
+    bare = ["/v1/completions", "/v1/embeddings"]
+    yield Rule(
+        "spec.input",
+        f"!has(self.systemPrompt) || !has(self.endpoint) || !(self.endpoint in {bare})",
+        lambda source: not (source.system_prompt and source.endpoint in bare),
+        f"has no effect on {' or '.join(bare)}, which take no system message; put its text in spec.input.prompt",
+        blame="systemPrompt",
     )
 
 

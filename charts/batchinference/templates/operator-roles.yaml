@@ -1,0 +1,84 @@
+{{- if .Values.rbac.create }}
+{{- $name := include "batchinference.name" . }}
+{{- /* No namespace stands for the whole cluster. */}}
+{{- range $namespace := .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "batchinference.labels" $ | nindent 4 }}
+rules:
+  # Delete is for ttlSecondsAfterFinished.
+  - apiGroups: [batchinference.dev]
+    resources: [batchinferences]
+    verbs: [get, list, watch, delete]
+  # Some clusters ask for finalizers from whoever sets an owner reference that blocks deletion.
+  - apiGroups: [batchinference.dev]
+    resources: [batchinferences/status, batchinferences/finalizers]
+    verbs: [update]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  # The pods of an engine that spans nodes find each other through a headless Service.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # A pod that a quota or a policy refuses shows only as an event on its Job.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "batchinference.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "batchinference.serviceAccount" $ | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "batchinference.labels" . | nindent 4 }}
+rules:
+  # RBAC cannot limit create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "batchinference.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "batchinference.serviceAccount" . | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

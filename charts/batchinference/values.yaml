@@ -1,0 +1,125 @@
+# The operator's image. It also runs each job's prepare and finalize pods, and the init container of its workers.
+image:
+  # Required. No image is published: build the Dockerfile, and push it to a registry that your nodes can reach.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Such as sha256:0123..., to pin the image. It wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# Registry logins for the operator's own pod, as [{name: ...}]. Job pods use jobDefaults.imagePullSecrets.
+imagePullSecrets: []
+
+# One replica leads, and the others stand by. Running jobs carry on while there is no leader.
+replicas: 1
+
+# The namespaces whose jobs this release runs. Empty means all, with a ClusterRole. Otherwise the release has a Role
+# in each, which must exist, and nothing cluster-wide but the CRD. No two releases may watch the same namespace.
+watchNamespaces: []
+
+crds:
+  # Install and upgrade the CRD. `helm uninstall` leaves it, and so deletes no job.
+  # Turn this off if an administrator applies crds/, or if another release owns the CRD.
+  install: true
+
+# debug, info, warning or error.
+logLevel: info
+# text or json.
+logFormat: text
+
+# What every job gets.
+jobDefaults:
+  # The engine's image, for a job that sets no spec.image.
+  image: vllm/vllm-openai:v0.32.0
+  # The same, for a job with spec.resources.gpus: 0.
+  cpuImage: vllm/vllm-openai-cpu:v0.32.0
+  # Registry logins for job pods, as [{name: ...}]. Each Secret must exist in the job's namespace.
+  imagePullSecrets: []
+  # Tolerations for job pods.
+  tolerations: []
+  # For the prepare and finalize pods. They stream, and use under 1 GiB whatever the size of the input.
+  stageResources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
+serviceAccount:
+  create: true
+  # Empty means the name of the Deployment. Required if create is false.
+  name: ""
+  annotations: {}
+
+rbac:
+  # Create the operator's roles and bind them to its service account.
+  create: true
+  # Roles for people, NAME-view and NAME-edit: ClusterRoles, or with watchNamespaces a Role in each namespace.
+  userRoles:
+    create: true
+    # Add NAME-view to the built-in view, edit and admin roles. No effect with watchNamespaces.
+    aggregateView: true
+    # Add NAME-edit to the built-in edit and admin roles, which can create pods already. Creating a BatchInference
+    # amounts to creating a pod, with any Secret and service account of its namespace: bind NAME-edit to no one else.
+    aggregateEdit: true
+
+# The rest of the operator's pod.
+resources:
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 1Gi}
+nodeSelector: {}
+tolerations: []
+# Empty means that replicas prefer different nodes.
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+# More environment variables, as in a container's env.
+extraEnv: []
+# These two meet the restricted Pod Security profile. On OpenShift, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# Confines the operator's pod to DNS, the API server and the progress port of job pods. It does not select job pods.
+networkPolicy:
+  enabled: false
+  apiServer:
+    # A policy sees the API server's own port, behind the Service: `kubectl get endpointslice kubernetes` shows it.
+    ports: [443, 6443]
+    # Its addresses, such as 10.0.0.1/32. Empty means any address on those ports.
+    cidrs: []
+  # Who may read the operator's metrics, as the peers of a NetworkPolicy. Empty means anyone.
+  metricsFrom: []
+
+metrics:
+  service:
+    # A Service in front of the operator's /metrics.
+    enabled: true
+    annotations: {}
+  # The next three need the Prometheus Operator. Their labels are those that your Prometheus selects by.
+  serviceMonitor:
+    # Scrape the operator.
+    enabled: false
+    interval: 30s
+    labels: {}
+  podMonitor:
+    # Scrape vLLM's own metrics from every worker.
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    # The alerts of files/alerts.yaml.
+    enabled: false
+    labels: {}
+  dashboard:
+    # files/dashboard.json in a ConfigMap, for Grafana's sidecar.
+    enabled: false
+    # Empty means the release's namespace.
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
