@@ -1,0 +1,76 @@
+# Every target does its own set-up. docs/contributing.md says what they need.
+
+PYTHON ?= python3
+# The e2e tests mostly wait, so they use more workers than a small machine has cores.
+E2E_WORKERS ?= 4
+UNIT_WORKERS ?= 3
+
+BIN := .venv/bin
+VENV := .venv/.installed
+UV := $(BIN)/uv --quiet --system-certs
+HARNESS := PYTHONPATH=e2e $(BIN)/python -m harness
+PYTEST := $(BIN)/pytest --dist=loadgroup --durations=10
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: help test lint unit e2e e2e-tests compat bench demo up down clean generate lock
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+
+test: $(VENV) ## Run lint, unit and e2e
+	@$(HARNESS) around $(MAKE) lint unit e2e-tests
+
+lint: $(VENV) ## Check style, types and import layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: $(VENV) ## Run tests/, which need no cluster
+	$(PYTEST) -n $(UNIT_WORKERS) tests
+
+e2e: $(VENV) ## Run e2e/ on the test cluster
+	@$(HARNESS) around $(MAKE) e2e-tests
+
+e2e-tests:
+	$(PYTEST) -n $(E2E_WORKERS) e2e --ignore=e2e/compat -m 'not disruptive'
+	$(PYTEST) e2e --ignore=e2e/compat -m disruptive
+
+compat: $(VENV) ## Run against several releases of vLLM
+	$(PYTEST) e2e/compat
+
+bench: $(VENV) ## Run the benchmarks
+	PYTHONPATH=e2e:tests $(BIN)/python -m benchmarks
+
+demo: $(VENV) ## Answer examples/quickstart.yaml on the test cluster, then show a job fail
+	@$(HARNESS) demo
+
+up: $(VENV) ## Start the test cluster and leave it running
+	@$(HARNESS) up
+
+down: $(VENV) ## Remove the test cluster, its volumes and its images
+	@$(HARNESS) down
+
+clean: $(VENV) ## As down, and remove the downloads, the caches and .venv
+	@$(HARNESS) clean
+	rm -rf .venv .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache dist
+
+generate: $(VENV) ## Write the CRD and the field reference from the models
+	$(BIN)/python -m batchinference.api.generate
+
+# hatchling is locked too, because the image is built with it.
+lock: | $(BIN)/uv ## Bring requirements.lock in line with pyproject.toml; UPGRADE=1 also moves the pins
+	echo hatchling | $(UV) pip compile - pyproject.toml --group dev --universal --python-version 3.11 \
+	  --no-header --no-annotate $(if $(UPGRADE),--upgrade) --output-file requirements.lock
+	@$(MAKE) $(VENV)
+
+$(VENV): pyproject.toml requirements.lock | $(BIN)/uv
+	$(UV) pip install --python .venv --constraint requirements.lock --group dev --editable .
+	@touch $@
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	  || { echo "Python 3.11 or later with venv is missing: install it, or name it with PYTHON=." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv

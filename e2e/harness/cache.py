@@ -1,0 +1,47 @@
+"""The folder that outlives a checkout, shared by every process that uses the harness."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def root() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "batchinference-dev"
+
+
+def folder(name: str) -> Path:
+    path = root() / name
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@contextmanager
+def locked(name: str, *, shared: bool = False) -> Iterator[None]:
+    """Excludes other processes and threads, or with `shared` only those that did not ask to share. Not re-entrant."""
+    with (folder("locks") / name).open("w") as file:
+        # flock lets new sharers overtake one who waits to be alone, for ever. Queueing at a door first stops that.
+        with (folder("locks") / f"{name}.door").open("w") as door:
+            fcntl.flock(door, fcntl.LOCK_EX)
+            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+
+
+def provided(name: str, fill: Callable[[Path], None]) -> Path:
+    """Returns a folder that `fill` has completed once.
+
+    It is filled in place, not renamed into place, because environments record their own path.
+    """
+    path = folder("tools") / name
+    complete = path.with_name(f"{name}.complete")
+    with locked(name):
+        if not (complete.exists() and path.exists()):
+            complete.unlink(missing_ok=True)
+            shutil.rmtree(path, ignore_errors=True)
+            fill(path)
+            complete.touch()
+    return path
