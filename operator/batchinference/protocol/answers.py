@@ -1,5 +1,6 @@
 """Reads the parts that matter out of a response body, whichever endpoint it came from."""
 
+import json
 from typing import Any, NamedTuple
 
 CHAT = "/v1/chat/completions"
@@ -7,6 +8,12 @@ COMPLETIONS = "/v1/completions"
 EMBEDDINGS = "/v1/embeddings"
 RESPONSES = "/v1/responses"
 ENDPOINTS = (CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES)
+
+_SCHEMA_PATHS = (
+    ("response_format", "json_schema", "schema"),
+    ("text", "format", "schema"),
+    ("structured_outputs", "json"),
+)
 
 
 class Choice(NamedTuple):
@@ -59,3 +66,19 @@ def tokens(body: dict[str, Any]) -> Tokens:
         usage.get("completion_tokens") or usage.get("output_tokens") or 0,
         made.get("reasoning_tokens") or 0,
     )
+
+
+def schema_of(body: dict[str, Any]) -> dict[str, Any] | None:
+    """The JSON schema that a request's answer must fit, wherever the request puts it."""
+    for path in _SCHEMA_PATHS:
+        found: Any = body
+        for name in path:
+            found = found.get(name) if isinstance(found, dict) else None
+        if isinstance(found, str):
+            try:
+                found = json.loads(found)
+            except (ValueError, RecursionError):
+                continue
+        if isinstance(found, dict):
+            return found
+    return None

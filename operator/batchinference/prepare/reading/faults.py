@@ -1,0 +1,54 @@
+"""What can be wrong with an input, by how much of it is lost: one row, one file, or nothing."""
+
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.protocol.text import one_line
+
+_MOST_LISTED = 40
+_MOST_WARNINGS = 20
+
+
+class BadRow(Exception):
+    """Says what is wrong with one row, without its place. A reader yields it in place of the row's value."""
+
+    def __init__(self, message: str, custom_id: object = None) -> None:
+        super().__init__(message)
+        self.custom_id = custom_id
+
+
+class BadFile(Exception):
+    """The rest of a file cannot be read. The message goes on from the file's name, as in "is cut short."."""
+
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+def refusal(message: str, hint: str) -> ProblemError:
+    return ProblemError(Problem(Reason.INVALID_INPUT, one_line(message, 1000), hint))
+
+
+def quoted(value: object) -> str:
+    """A piece of the input, fit for a message."""
+    return f'"{one_line(str(value), 80)}"'
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(map(quoted, names[:_MOST_LISTED])) + more
+
+
+class Notes:
+    """Warnings. Each is given once, with the first place where it applied."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
+
+    def add(self, place: str, message: str, always: bool = False) -> None:
+        if always or message in self._places or len(self._places) < _MOST_WARNINGS:
+            self._places.setdefault(message, place)
+            self._counts[message] = self._counts.get(message, 0) + 1
+
+    def lines(self) -> list[str]:
+        more = {message: f" (and {count - 1:,} more)" if count > 1 else "" for message, count in self._counts.items()}
+        return [one_line(f"{place}{more[message]}: {message}") for message, place in self._places.items()]

@@ -1,0 +1,168 @@
+"""Finds the files that an input's URI stands for, and opens them one at a time."""
+
+import errno
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from batchinference.prepare.reading.faults import Notes
+from batchinference.prepare.reading.selection import Selection, is_hidden
+from batchinference.protocol.config import Location
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.storage.patience import Patience, Wait
+from batchinference.storage.state import ROOT
+from batchinference.storage.store import Store
+
+
+class File(NamedTuple):
+    name: str  # for messages
+    # Gives the file's path on this machine. A remote file is downloaded to the path that this is called with.
+    fetch: Callable[[Path], Path]
+
+
+class Files:
+    def __init__(self, uri: str, target: str, scratch: Path, patience: Patience, notes: Notes) -> None:
+        # The query of a signed URL is a credential.
+        self.uri = re.split("[?#]", uri)[0] if target.startswith("https://") else uri
+        self._target = target
+        self._download = scratch / "input.download"
+        self._patience = patience
+        self._notes = notes
+
+    def find(self) -> list[File]:
+        if self._target.startswith("/"):
+            with self._watch() as wait:
+                return self._on_volume(wait)
+        return self._on_web() if self._target.startswith("https://") else self._in_bucket()
+
+    @contextmanager
+    def open(self, file: File) -> Iterator[BinaryIO]:
+        try:
+            path = self._fetch(file)
+            with self._watch():
+                raw = path.open("rb", buffering=0)
+            with raw:
+                yield io.BufferedReader(_Watched(raw, self._watch))
+        finally:
+            self._download.unlink(missing_ok=True)
+
+    def _fetch(self, file: File) -> Path:
+        try:
+            return file.fetch(self._download)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            message = f"There is no room in {self._download.parent} for a copy of {file.name}."
+            hint = "Compress the input, split it into a folder of smaller files, or read it from a volume."
+            raise ProblemError(Problem(Reason.DISK_FULL, message, hint)) from error
+
+    def _on_volume(self, wait: Wait) -> list[File]:
+        def local(name: str, path: Path) -> File:
+            return File(name, lambda _: path)
+
+        target = Path(self._target)
+        if target.is_file():
+            return [local(target.name, target)]
+        # A folder's own name may hold brackets.
+        root = next(folder for folder in (target, *target.parents) if folder.is_dir())
+        selection = Selection(target.relative_to(root).parts)
+        keys = list(_walk(root, (), selection, wait, frozenset()))
+        return [local(key, root / key) for key in self._choose(selection, keys, exists=root == target)]
+
+    def _in_bucket(self) -> list[File]:
+        scheme, _, rest = self._target.partition("://")
+        bucket, _, path = rest.partition("/")
+        store = Store(Location(self.uri, f"{scheme}://{bucket}"), Reason.INPUT_NOT_FOUND, self._patience)
+
+        def remote(name: str, key: str) -> File:
+            def fetch(copy: Path) -> Path:
+                store.download(key, copy)
+                return copy
+
+            return File(name, fetch)
+
+        exact = store.stat(path) if path and not path.endswith("/") else None
+        # An empty object may be what a console or a mount made to stand for a folder.
+        if exact and (exact.size or not store.entries(path)):
+            return [remote(path.rpartition("/")[2], path)]
+        folder, selection = Selection.split(path)
+        start = len(folder) + 1 if folder else 0
+        entries = store.entries(folder)
+        folders = {folder, *(entry.key.rpartition("/")[0] for entry in entries)}
+        keys = [entry.key[start:] for entry in entries if entry.size or entry.key not in folders]
+        chosen = self._choose(selection, keys, exists=bool(keys) and not selection.pattern)
+        return [remote(key, f"{folder}/{key}".lstrip("/")) for key in chosen]
+
+    def _on_web(self) -> list[File]:
+        from batchinference.prepare.reading.https import download
+
+        url = urlsplit(self.uri)
+        name = unquote(url.path.rpartition("/")[2]) or str(url.hostname)
+        return [File(name, lambda copy: download(self._target, self.uri, copy, self._patience))]
+
+    def _choose(self, selection: Selection, keys: list[str], exists: bool) -> list[str]:
+        if chosen := selection.choose(keys, self._notes):
+            return chosen
+        if exists:
+            fault = "holds no input files. Hidden files and a job's own output do not count"
+        else:
+            fault = "matches no input files" if selection.is_glob else "does not exist"
+        raise ProblemError(Problem(Reason.INPUT_NOT_FOUND, f"{self.uri} {fault}."))
+
+    @contextmanager
+    def _watch(self) -> Iterator[Wait]:
+        try:
+            with self._patience.waiting(Reason.INPUT_NOT_FOUND, self.uri) as wait:
+                yield wait
+        except OSError as error:
+            which = f" ({Path(error.filename).name})" if error.filename else ""
+            passing = error.errno in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)
+            message = f"Cannot read {self.uri}{which}: {error.strerror}."
+            hint = "Check that the volume is up, and that the job's user may read the file."
+            raise ProblemError(Problem(Reason.INPUT_NOT_FOUND, message, hint, passing)) from error
+
+
+def _walk(
+    folder: Path, parts: tuple[str, ...], selection: Selection, wait: Wait, above: frozenset[Path]
+) -> Iterator[str]:
+    """Follows links, since the files of a ConfigMap are links, but not round in a circle."""
+    if (real := folder.resolve()) in above:
+        return
+    with os.scandir(folder) as scan:
+        entries = list(scan)
+    for entry in entries:
+        wait.tick()
+        inner = (*parts, entry.name)
+        if not entry.is_dir():
+            yield "/".join(inner)
+        elif entry.name == ROOT:
+            yield "/".join((*inner, ""))
+        elif selection.may_hold(inner) and not is_hidden(entry.name, folder=True):
+            yield from _walk(Path(entry.path), inner, selection, wait, above | {real})
+
+
+class _Watched(io.RawIOBase):
+    """Only the time inside a read counts against the volume, not the time that the caller spends between two."""
+
+    def __init__(self, file: io.FileIO, watch: Callable[[], Any]) -> None:
+        self._file = file
+        self._watch = watch
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        with self._watch():
+            return self._file.readinto(memoryview(buffer)[: 8 << 20])
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with self._watch():
+            return self._file.seek(offset, whence)

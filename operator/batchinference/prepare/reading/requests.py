@@ -1,0 +1,197 @@
+"""Makes a row of each request. This is the hot path: what follows from a body's keys alone is worked out once."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from batchinference.prepare.reading import dialects, endpoints, structure
+from batchinference.prepare.reading.defaults import Defaults
+from batchinference.prepare.reading.faults import BadRow, Notes, listed, quoted, refusal
+from batchinference.prepare.reading.places import Places
+from batchinference.prepare.reading.values import as_text, dump, kind_of
+from batchinference.prepare.rows import Row
+from batchinference.protocol.answers import CHAT, COMPLETIONS, EMBEDDINGS, ENDPOINTS, RESPONSES
+from batchinference.protocol.config import Prepare
+from batchinference.protocol.text import one_line
+from batchinference.storage.records import DETERMINISTIC, HAS_TOOLS, INVALID
+
+_ENVELOPE = frozenset(("custom_id", "method", "url", "body"))
+# In the order in which chat templates write them out.
+_PROMPT_FIELDS = (
+    *("chat_template", "chat_template_kwargs", "tools", "documents"),
+    *("instructions", "messages", "prompt", "input"),
+)
+# The field that a request cannot do without, then any that vLLM takes in its place.
+_NEEDED = {
+    CHAT: ("messages",),
+    COMPLETIONS: ("prompt", "prompt_embeds"),
+    EMBEDDINGS: ("input", "messages"),
+    RESPONSES: ("input",),
+}
+_MOST_MODELS = 10
+
+
+class _Shape(NamedTuple):
+    """What holds for all bodies with the same endpoint and keys."""
+
+    blank: dict[str, Any]  # each field in its place, with its default
+    endpoint: bytes
+    prompt: str
+    lengths: tuple[str, ...]
+    is_structured: bool
+
+
+class Requests:
+    """Numbers the rows as it makes them, so each row of the input must pass through it once."""
+
+    def __init__(self, task: Prepare, places: Places, notes: Notes) -> None:
+        self.count = 0
+        self._model = task.model
+        self._endpoint: str | None = task.input.get("endpoint")
+        self._defaults = Defaults(task.input.get("defaults") or {}, task.model, notes)
+        self._places = places
+        self._notes = notes
+        self._structure = structure.Structure()
+        self._models: dict[str, int] = {}
+        self._last_model: Any = None
+        self._shape = lru_cache(maxsize=1024)(self._work_out_shape)
+
+    def from_line(self, line: Any, place: int) -> Row:
+        """`line` is a line of OpenAI's batch format, a bare body, or a BadRow."""
+        if type(line) is not dict:
+            fault = line if isinstance(line, BadRow) else BadRow(f"is {kind_of(line)}, but a request is an object.")
+            return self.invalid(fault, fault.custom_id, place)
+        custom_id, url, body = line.get("custom_id"), line.get("url"), line.get("body")
+        try:
+            if type(body) is not dict or not _ENVELOPE.issuperset(line):
+                body = self._unwrap(line, place)
+            method = line.get("method")
+            if method != "POST" and method and str(method).strip().upper() != "POST":
+                raise BadRow(f"has the method {quoted(method)}. Use POST, or leave it out.")
+            if url not in ENDPOINTS:
+                url = endpoints.named_by(url) if url else self._endpoint
+                url = url or endpoints.shown_by(body, self._defaults.fields)
+        except BadRow as fault:
+            return self.invalid(fault, custom_id, place)
+        return self.from_body(body, url, custom_id, place)
+
+    def from_body(self, body: dict[str, Any], endpoint: str, custom_id: Any, place: int) -> Row:
+        try:
+            shape = self._shape(endpoint, tuple(body))
+            while shape is None:
+                body = dialects.translate(body, endpoint, lambda message: self._warn(place, message))
+                shape = self._shape(endpoint, tuple(body))
+            blank, path, prompt, lengths, is_structured = shape
+            body = blank | body
+            model = body.pop("model", None)
+            if model != self._last_model:
+                self._see_model(model, place)
+            if prompt == "messages":
+                _check_messages(body["messages"])
+            elif not body[prompt] or not isinstance(body[prompt], str | list):
+                raise BadRow(f"{prompt} must be a string or a list, and not empty.")
+
+            traits = self._structure.check(body) if is_structured else b""
+            if body.get("tools") and body.get("tool_choice") != "none":
+                traits += HAS_TOOLS
+            if body.get("temperature") == 0 or endpoint == EMBEDDINGS:
+                traits += DETERMINISTIC
+            limit = 0
+            for name in lengths:
+                if (value := body[name]) is not None:
+                    limit = value if type(value) is int and 0 <= value < 1 << 31 else _length(body, name)
+            row = Row(self._id(custom_id), path, traits, dump(body), limit, place)
+        except BadRow as fault:
+            return self.invalid(fault, custom_id, place)
+        self.count += 1
+        return row
+
+    def invalid(self, fault: BadRow, custom_id: Any, place: int) -> Row:
+        try:
+            usable = self._id(custom_id)
+        except BadRow:
+            usable = self._id(None)
+        self.count += 1
+        return Row(usable, INVALID, b"", dump(one_line(f"{self._places.describe(place)}: {fault}", 1000)), 0, place)
+
+    def finish(self) -> None:
+        """Says what only the whole input shows."""
+        if len(self._models) > 1:
+            named = ", ".join(f"{quoted(name)} ({self._places.describe(at)})" for name, at in self._models.items())
+            raise refusal(
+                f"The requests name several models: {named}.",
+                "A job runs one model. Split the input by model, or remove body.model from the rows.",
+            )
+        for name, place in self._models.items():
+            if name != self._model:
+                message = f"the requests name the model {quoted(name)}, but {quoted(self._model)} answers them."
+                self._notes.add(self._places.describe(place), message, always=True)
+        self._defaults.note_unused()
+
+    def _id(self, custom_id: Any) -> bytes:
+        if custom_id is None or custom_id == "":
+            return b'"row-%d"' % (self.count + 1)
+        if type(custom_id) is str:
+            return dump(custom_id)
+        if isinstance(custom_id, dict | list | bool):
+            raise BadRow(f"its id is {kind_of(custom_id)}. Use a string or a number.")
+        return dump(as_text(custom_id))
+
+    def _unwrap(self, line: dict[str, Any], place: int) -> dict[str, Any]:
+        rest = {name: value for name, value in line.items() if name not in _ENVELOPE}
+        if "body" not in line:
+            if "id" in rest and "custom_id" not in line:
+                self._warn(place, "id does not name the row in the output. Call it custom_id for that.")
+            return rest
+        body = line["body"]
+        if not isinstance(body, dict):
+            raise BadRow(f"body must be an object, not {kind_of(body)}. If the file is a table, set spec.input.prompt.")
+        self._warn(place, f"{listed(sorted(rest))} is outside body, so it reaches neither the engine nor the output.")
+        return body
+
+    def _work_out_shape(self, endpoint: str, given: tuple[str, ...]) -> _Shape | None:
+        """None for a body that must be translated first."""
+        if not dialects.FOREIGN[endpoint].isdisjoint(given):
+            return None
+        defaults = self._defaults.missing_from(given, endpoint)
+        names = {*given, *defaults}
+        prompt = next((name for name in _NEEDED[endpoint] if name in names), None)
+        if prompt is None:
+            only = f", only {listed(list(given))}" if given else ""
+            raise BadRow(f"a request to {endpoint} needs {_NEEDED[endpoint][0]}, and this one has none{only}.")
+        # The other fields are sorted, so that the same request gives the same bytes whoever wrote it.
+        order = [name for name in _PROMPT_FIELDS if name in names] + sorted(names.difference(_PROMPT_FIELDS))
+        return _Shape(
+            {name: defaults.get(name) for name in order},
+            endpoint.encode(),
+            prompt,
+            tuple(name for name in reversed(dialects.LENGTHS) if name in names),
+            not names.isdisjoint(structure.FIELDS if endpoint == RESPONSES else structure.FIELDS[:2]),
+        )
+
+    def _see_model(self, model: Any, place: int) -> None:
+        self._last_model = model
+        if model and len(self._models) < _MOST_MODELS:
+            self._models.setdefault(str(model), place)
+
+    def _warn(self, place: int, message: str) -> None:
+        self._notes.add(self._places.describe(place), message)
+
+
+def _check_messages(messages: Any) -> None:
+    if type(messages) is not list or not messages:
+        raise BadRow("messages must be a list of at least one message.")
+    for index, message in enumerate(messages):
+        if type(message) is not dict or "role" not in message:
+            raise BadRow(f"messages[{index}] must be an object with a role.")
+        # The role comes first in the prompt, so it must come first for rows to sort by prompt.
+        if next(iter(message)) != "role":
+            messages[index] = {"role": None} | message
+
+
+def _length(body: dict[str, Any], name: str) -> int:
+    """Takes 256.0 and "256", as tables of requests are often written."""
+    whole, _, fraction = str(body[name]).partition(".")
+    if not (whole.isascii() and whole.isdigit() and len(whole) < 10) or fraction.strip("0"):
+        raise BadRow(f"{name} is {quoted(body[name])}. Use a whole number of tokens.")
+    body[name] = int(whole)
+    return int(whole)

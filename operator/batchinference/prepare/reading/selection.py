@@ -1,0 +1,77 @@
+"""Which of the files under a folder are input. A volume and a bucket follow the same rules."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from batchinference.prepare.reading.faults import Notes
+from batchinference.storage.state import ROOT
+
+_WILDCARD = re.compile(r"[*?\[]")
+_DATA = re.compile(r"(?i)\.(jsonl?|ndjson|csv|tsv|parquet)(\.gz|\.zstd?)?$")
+_LITTER = re.compile(r"(?i)\..*|~\$.*|thumbs\.db|desktop\.ini|lost\+found|.*_\$folder\$")
+_PAPERS = re.compile(r"(?i)(readme|licen[sc]e)(\.txt)?|.*\.(md|ya?ml|py|sh|log|md5|sha256|bak)|.*~")
+_OUTPUTS = ("results.jsonl", "results.parquet", "errors.jsonl", "summary.json")
+
+
+def is_hidden(name: str, folder: bool) -> bool:
+    """Spark and its kin mark their bookkeeping with an underscore, but a person's _extra.jsonl is data."""
+    if name.startswith("_") and "=" not in name:
+        return folder or not _DATA.search(name)
+    return bool(_LITTER.fullmatch(name))
+
+
+class Selection:
+    def __init__(self, pattern: Sequence[str]) -> None:
+        """`pattern` is the steps of a glob below the folder. With none, all of the folder is taken."""
+        self.pattern = tuple(pattern)
+        self.is_glob = any(map(_WILDCARD.search, pattern))
+
+    @classmethod
+    def split(cls, path: str) -> tuple[str, "Selection"]:
+        """The folder before the first wildcard, and the selection below it."""
+        steps = [step for step in path.split("/") if step]
+        first = next((index for index, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
+        return "/".join(steps[:first]), cls(steps[first:])
+
+    def may_hold(self, folder: Sequence[str]) -> bool:
+        for name, step in zip(folder, self.pattern, strict=False):
+            if step == "**":
+                break
+            if not _fits(name, step):
+                return False
+        return True
+
+    def choose(self, keys: list[str], notes: Notes) -> list[str]:
+        outputs = {key.partition(f"{ROOT}/")[0] for key in keys if f"/{ROOT}/" in f"/{key}"}
+        chosen = []
+        for key in sorted(keys):
+            *folders, name = steps = key.split("/")
+            if not _matches(steps, self.pattern) or any(is_hidden(folder, folder=True) for folder in folders):
+                continue
+            if self.pattern[-1:] != (name,):
+                if is_hidden(name, folder=False) or (name in _OUTPUTS and key.removesuffix(name) in outputs):
+                    continue
+                if _PAPERS.fullmatch(name):
+                    notes.add(key, "not read, because its name is not that of a data file.")
+                    continue
+            chosen.append(key)
+        return chosen
+
+
+def _fits(name: str, step: str) -> bool:
+    return name == step or fnmatchcase(name.lower() if _is_extension(step) else name, step)
+
+
+def _is_extension(step: str) -> bool:
+    """*.csv also takes DATA.CSV."""
+    return bool(re.fullmatch(r"\*(\.[a-z0-9]+)+", step))
+
+
+def _matches(steps: Sequence[str], pattern: Sequence[str]) -> bool:
+    """A pattern that matches a folder takes all that is in it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_matches(steps[skipped:], pattern[1:]) for skipped in range(len(steps)))
+    return bool(steps) and _fits(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
