@@ -14,6 +14,8 @@ VLLM_VERSION = "0.32.0"
 # The engine image reuses the packages of the vLLM environment, so this is the Python of the image's Debian release.
 ENGINE_PYTHON = "3.11"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# One engine fills a small machine, and a second would only make both miss their timeouts.
+ENGINE_LOCK = "real-engine"
 
 ENGINE_ENV = {
     "VLLM_CPU_KVCACHE_SPACE": "1",  # GiB; the default takes most of the machine's memory

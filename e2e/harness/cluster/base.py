@@ -103,8 +103,8 @@ class Cluster(ABC):
         """Returns standard output. With `check=False`, a failure returns kubectl's message instead of raising."""
         return run(*self.kubectl_command(*arguments), input=input, check=check)
 
-    def helm(self, *arguments: str | Path, check: bool = True) -> str:
-        return run(tools.program("helm"), f"--kubeconfig={self.kubeconfig}", *arguments, check=check)
+    def helm(self, *arguments: str | Path, input: str | None = None, check: bool = True) -> str:
+        return run(tools.program("helm"), f"--kubeconfig={self.kubeconfig}", *arguments, input=input, check=check)
 
     @contextmanager
     def api_server_outage(self) -> Iterator[None]:
