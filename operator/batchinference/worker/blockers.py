@@ -7,34 +7,44 @@ import os
 import re
 import shutil
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from batchinference.protocol.reasons import Problem, Reason
+from batchinference.worker.diagnosis.causes import explain, tidy
 from batchinference.worker.diagnosis.launch import Launch
-from batchinference.worker.diagnosis.setting_causes import unknown_parser
+from batchinference.worker.diagnosis.setting_causes import bad_value, uneven_heads, unknown_flag, unknown_parser
 
 _SCRIPT = Path(__file__).with_name("blocker_check.py")
 # The lists of flags, parsers and architectures come to about 30 KB.
 _REPORT_LIMIT = 1 << 20
+_REPORTS = 2
 _PYTHON = re.compile(r"""[^\s'"]*\bpython[\d.]*t?(?=[\s'"]|$)""")
 _SUBJECT = re.compile(r'(spec\.[\w.]*\w)?[^"]{0,60}(?:"([^"]*)")?')
+# The check reads the model's config as if for the CPU. Whatever else fails there may work on a GPU.
+_SAME_ON_ANY_NODE = (
+    Reason.UNSUPPORTED_MODEL,
+    Reason.MODEL_NOT_FOUND,
+    Reason.MODEL_ACCESS_DENIED,
+    Reason.REMOTE_CODE_REQUIRED,
+    Reason.CORRUPT_WEIGHTS,
+    Reason.CONTEXT_TOO_LONG,
+)
 
 
 async def find_blockers(
     args: list[str], env: Mapping[str, str], mask: Callable[[str], str], timeout: float
 ) -> list[Problem] | None:
     """What is wrong with `vllm serve ARGS`, as far as shows without weights or a GPU. None if the check failed."""
-    try:
-        python = _engine_python(env)
-        if python is None:
-            return None
-        async with asyncio.timeout(timeout):
-            output = await _run(python, args, env)
-        return _problems(_masked(json.loads(output), mask), [mask(arg) for arg in args])
-    except (OSError, ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-        return None
+    report = None
+    # A timeout is an OSError. After any failure, the last whole report still holds.
+    with contextlib.suppress(OSError, ValueError):
+        if python := _engine_python(env):
+            async with _running(python, args, env) as output, asyncio.timeout(timeout):
+                for _ in range(_REPORTS):
+                    report = json.loads(await output.readline())
+    return None if report is None else _problems(_masked(report, mask), [mask(arg) for arg in args])
 
 
 def merge(first: Problem, found: list[Problem]) -> list[Problem]:
@@ -68,7 +78,8 @@ def _engine_python(env: Mapping[str, str]) -> str | None:
     return next(filter(None, (shutil.which(candidate, path=path) for candidate in candidates)), None)
 
 
-async def _run(python: str, args: list[str], env: Mapping[str, str]) -> bytes:
+@contextlib.asynccontextmanager
+async def _running(python: str, args: list[str], env: Mapping[str, str]) -> AsyncIterator[asyncio.StreamReader]:
     process = await asyncio.create_subprocess_exec(
         python,
         # Keeps the script's folder off sys.path, where our modules would shadow those that vLLM imports.
@@ -85,7 +96,7 @@ async def _run(python: str, args: list[str], env: Mapping[str, str]) -> bytes:
     )
     try:
         assert process.stdout
-        return await process.stdout.readuntil(b"\n")
+        yield process.stdout
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -100,6 +111,19 @@ def _masked(value: Any, mask: Callable[[str], str]) -> Any:
     return mask(value) if isinstance(value, str) else value
 
 
-def _problems(report: dict[str, Any], args: list[str]) -> list[Problem]:
+def _problems(report: dict[str, Any], args: list[str]) -> list[Problem] | None:
     launch = Launch(args, report["version"])
-    return [unknown_parser(launch, **parser) for parser in report["parsers"]]
+    problems = [
+        *(unknown_flag(launch, word, report["known_flags"]) for word in report["unknown_flags"]),
+        *(bad_value(launch, **value) for value in report["bad_values"]),
+        *(unknown_parser(launch, **parser) for parser in report["parsers"]),
+    ]
+    problems += filter(None, (explain([refusal], launch) for refusal in report["refusals"]))
+    model = explain(report["model_error"], launch) if report["model_error"] else None
+    if model and model.reason in _SAME_ON_ANY_NODE:
+        problems.append(model)
+    if report["uneven_heads"]:
+        problems.append(uneven_heads(**report["uneven_heads"]))
+    if not problems and (report["model_error"] or not report["complete"]):
+        return None
+    return list({_subject(problem): tidy(problem) for problem in problems}.values())

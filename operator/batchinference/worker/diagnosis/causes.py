@@ -4,16 +4,31 @@ from dataclasses import replace
 
 from batchinference.protocol.reasons import Problem
 from batchinference.protocol.text import one_line
-from batchinference.worker.diagnosis import setting_causes
+from batchinference.worker.diagnosis import machine_causes, model_causes, setting_causes
 from batchinference.worker.diagnosis.launch import Launch
 from batchinference.worker.diagnosis.rules import Evidence
 
-_AT_START = setting_causes.RULES
+_AT_START = (
+    *machine_causes.RULES,
+    *setting_causes.RULES,
+    *model_causes.RULES,
+    *machine_causes.LAST_RULES,
+    *setting_causes.LAST_RULES,
+)
+# An engine that has served has accepted its model and its settings.
+_WHILE_SERVING = (*machine_causes.RULES, *machine_causes.LAST_RULES)
 
 
-def explain(text: str, launch: Launch) -> Problem | None:
-    """`text` is a chain of exceptions, oldest first."""
-    for rule in () if launch.served else _AT_START:
-        if (match := rule.wording.search(text)) and (problem := rule.explain(Evidence(launch, match))):
-            return replace(problem, message=one_line(problem.message), hint=one_line(problem.hint))
+def explain(exceptions: list[str], launch: Launch) -> Problem | None:
+    """`exceptions` is a chain, oldest first."""
+    text = "\n".join(exceptions)
+    for rule in _WHILE_SERVING if launch.served else _AT_START:
+        match = rule.wording.search(text)
+        if match and (problem := rule.explain(Evidence(launch, match, len(text) - len(exceptions[-1])))):
+            return tidy(problem)
     return None
+
+
+def tidy(problem: Problem) -> Problem:
+    """Makes the texts single lines of a size that a termination message can hold."""
+    return replace(problem, message=one_line(problem.message), hint=one_line(problem.hint, 350))

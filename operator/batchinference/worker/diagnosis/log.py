@@ -11,15 +11,18 @@ from batchinference.worker.diagnosis.lines import Line, Splitter, parse
 from batchinference.worker.diagnosis.tail import Tail
 
 _VERSION = re.compile(r"(?:█ +version |vLLM (?:API )?server version |LLM engine \(v)(\d[\w.+-]{0,60})")
+_HUB_MODEL = re.compile(r"(?:█ +|, serving )model +[^\s/.]")
+_LOAD_BEGINS = re.compile(r"Starting to load model|Loading model from scratch")
+_DOWNLOADING = "Downloading weights"
 # Each pattern is the start of the line with which an activity begins.
 _ACTIVITIES = tuple(
     (activity, re.compile(pattern))
     for activity, pattern in (
         ("Reading the model's configuration", r"non-default args"),
         ("Starting the engine's processes", r"Initializing a V1 LLM engine"),
-        ("Downloading weights", r"Using model weights format|Downloading |Fetching \d+ files|\S+\.safetensors: +\d+%"),
-        ("Loading weights", r"Starting to load model|Time spent downloading|Loading \w+ (?:checkpoint|using)"),
-        ("Compiling", r"Dynamo bytecode transform|Compiling a graph|Using cache directory: .{1,300} torch\.compile"),
+        (_DOWNLOADING, r"Downloading |Fetching \d+ files|\S+\.safetensors: +\d+%"),
+        ("Loading weights", rf"{_LOAD_BEGINS.pattern}|Time spent downloading|Loading \w+ (?:checkpoint|using)"),
+        ("Compiling", r".{0,40}(?:Dynamo bytecode|Compiling a graph)|Using cache directory: .{1,300} torch\.compile"),
         ("Capturing CUDA graphs", r"Capturing (?:\w+ )?CUDA graph"),
         ("Warming up", r"Loading weights took|Model loading took|torch\.compile t|Graph capturing finished|Warming up"),
         ("Starting the server", r"init engine \(|Supported tasks|Starting vLLM (?:API )?server"),
@@ -38,6 +41,7 @@ class EngineLog:
         self._failures = Failures()
         self._tail = Tail()
         self._served = False
+        self._from_hub = False
 
     def feed(self, data: bytes) -> str:
         """Returns the lines that the data completes, masked, each with its line break."""
@@ -70,4 +74,12 @@ class EngineLog:
             return
         if not self.version and (found := _VERSION.search(line.text, 0, 200)):
             self.version = found[1]
-        self.activity = next((name for name, start in _ACTIVITIES if start.match(line.text)), self.activity)
+        if _HUB_MODEL.search(line.text, 0, 200):
+            self._from_hub = True
+        elif line.text.startswith("HF_HUB_OFFLINE is True"):
+            self._from_hub = False
+        # vLLM says nothing of a download until it is over.
+        if self._from_hub and _LOAD_BEGINS.match(line.text):
+            self.activity = _DOWNLOADING
+        else:
+            self.activity = next((name for name, start in _ACTIVITIES if start.match(line.text)), self.activity)

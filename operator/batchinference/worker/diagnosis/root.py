@@ -45,13 +45,10 @@ def diagnose(failures: Failures, launch: Launch, exit_code: int | None, last_lin
     failure = root_failure(failures, launch.served)
     if failure is None:
         return _unexplained(failures, launch, exit_code, last_line)
-    if problem := explain("\n".join(raised.text for raised in _causes(failure)), launch):
+    if problem := explain([_with_source(raised) for raised in _causes(failure)], launch):
         return problem
-    root = root_exception(failure)
-    # An assertion often has no message, and then only its place says anything.
-    where = f" at {root.place}: {root.source}" if root.place and ": " not in root.text.partition("\n")[0] else ""
-    text = root.text.partition("\n")[0] if where else root.text
-    return Problem(Reason.ENGINE_CRASHED, one_line(f"vLLM {_died(launch)}: {text}{where}", 400), passing=True)
+    text = _with_source(root_exception(failure))
+    return Problem(Reason.ENGINE_CRASHED, one_line(f"vLLM {_died(launch)}: {text}", 400), passing=True)
 
 
 def _unexplained(failures: Failures, launch: Launch, exit_code: int | None, last_line: str) -> Problem:
@@ -78,6 +75,12 @@ def _unexplained(failures: Failures, launch: Launch, exit_code: int | None, last
 
 def _causes(failure: Failure) -> list[Raised]:
     return [raised for raised in failure.chain if not _WRAPPER.search(_headline(raised.text))]
+
+
+def _with_source(raised: Raised) -> str:
+    """An assertion often has no message, and then only its place says anything."""
+    name = raised.text.partition("\n")[0]
+    return f"{name} at {raised.place}: {raised.source}" if raised.place and ":" not in name else raised.text
 
 
 def _headline(text: str) -> str:

@@ -8,7 +8,9 @@ from batchinference.protocol.reasons import Problem
 from batchinference.protocol.text import one_line
 from batchinference.worker.diagnosis.launch import Launch
 
-_EXCEPTION_NAME = re.compile(r"^\s*(?:Value error, |Assertion failed, |[\w.]*(?:Error|Exception): |what\(\): +)+")
+_EXCEPTION_NAME = re.compile(
+    r"^\s*(?:Value error, |Assertion failed, |[\w.]*(?:Error|Exception): |what\(\): +|vllm(?: serve)?: error: )+"
+)
 _PYDANTIC_DETAIL = re.compile(r" \[type=\w+, input_value=.*")
 
 
@@ -16,6 +18,13 @@ _PYDANTIC_DETAIL = re.compile(r" \[type=\w+, input_value=.*")
 class Evidence:
     launch: Launch
     match: re.Match[str]
+    # Where the last exception of the chain starts in the text.
+    last_exception: int
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups of the wording that matched."""
+        return [group for group in self.match.groups() if group is not None]
 
     @property
     def text(self) -> str:
@@ -27,9 +36,9 @@ class Evidence:
         found = re.search(pattern, self.text)
         return found[1] if found else ""
 
-    def quote(self, sentences: int = 1) -> str:
+    def quote(self, sentences: int = 1, at: int | None = None) -> str:
         """The engine's own words, from the start of the line that matched. What follows them is mostly advice."""
-        start = self.text.rfind("\n", 0, self.match.start()) + 1
+        start = self.text.rfind("\n", 0, at or self.match.start()) + 1
         line = self.text[start : start + 2000].partition("\n")[0]
         line = _PYDANTIC_DETAIL.sub("", _EXCEPTION_NAME.sub("", line))
         return one_line(" ".join(re.split(r"(?<=[.!])\s+(?=[A-Z])", line)[:sentences]), 280).rstrip(".:") + "."

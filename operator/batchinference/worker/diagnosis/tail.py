@@ -9,8 +9,8 @@ from batchinference.worker.diagnosis.lines import Line, is_progress
 TAIL_LIMIT = 3000
 _LINE_LIMIT = 500
 _NOISE = re.compile(
-    r"\s*$|\s*[~^]+$|\[shutdown\]|.{0,200}resource_tracker|Route: |.{0,40}[█▀]{1,2} .{0,6}[█▀]|Dumping (?:input|scheduler)"
-    r"|.{0,60} - \"(?:GET|POST) /|\s+For further information visit|frame #\d"
+    r"\s*$|\s*[~^]+$|\[shutdown\]|.{0,200}resource_tracker|Route: |.{0,40}[█▀]{1,2} .{0,6}[█▀]"
+    r"|Dumping (?:input|scheduler)|.{0,60}- \"(?:GET|POST) /|\s+For further information visit|frame #\d"
     r"|Shutting down|Waiting for application|Application shutdown|Finished server process"
 )
 
@@ -18,7 +18,7 @@ _NOISE = re.compile(
 class Tail:
     def __init__(self) -> None:
         self._lines: deque[str] = deque(maxlen=60)
-        # Whether the lines at the end are a traceback's frame, and how many they are.
+        # How many of the lines at the end are a traceback's frame.
         self._frame_lines = 0
 
     @property
