@@ -71,6 +71,7 @@ class Infer:
     weights: str | None
     startup: float
     max_retries: int
+    gpus: int  # of one worker, over all its pods
     check_only: bool = False
 
 
@@ -81,3 +82,4 @@ class Finalize:
     message: str | None
     # Facts for summary.json that only the controller has.
     details: dict[str, Any]
+    output_format: str = "jsonl"

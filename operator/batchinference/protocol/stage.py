@@ -54,7 +54,8 @@ class Stage:
         """Ends the process from any thread, without waiting for one that hangs on storage."""
         with self._ending:
             report = replace(self.report, result=result, serving=False, activity="")
-            if result is not Result.FAILED:
+            # Finalize can publish the output and still find that the job failed.
+            if result not in (Result.FAILED, Result.PUBLISHED):
                 report.problems, report.log_tail = [], ""
             for problem in report.problems:
                 self.log(f"{problem.reason}: {problem.message} {problem.hint}")

@@ -37,3 +37,10 @@ class Masker:
         if "://" in text:
             text = _URL_SIGNATURE.sub(rf"\1={MASK}", _URL_LOGIN.sub(f"{MASK}@", text))
         return text
+
+
+def duration(seconds: float) -> str:
+    """As a spec writes it: 90 is 1m30s."""
+    minutes, rest = divmod(round(seconds, 3), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{number:g}{unit}" for number, unit in parts if number) or "0s"

@@ -8,8 +8,9 @@ from pathlib import Path
 from batchinference.storage.records import FORMAT
 from batchinference.storage.state import ROOT, State
 
-RESULTS, ERRORS, SUMMARY = "results.jsonl", "errors.jsonl", "summary.json"
-NAMES = (RESULTS, ERRORS, SUMMARY)
+RESULTS = {"jsonl": "results.jsonl", "parquet": "results.parquet"}
+ERRORS, SUMMARY = "errors.jsonl", "summary.json"
+NAMES = (*RESULTS.values(), ERRORS, SUMMARY)
 
 _LEDGER = f"{ROOT}/published.json"
 # Up to this size a file is known by its content. Above it, by its size: reading it back would cost too much.
@@ -17,23 +18,32 @@ _SMALL = 1 << 20
 
 
 class Outputs:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, format: str) -> None:
+        self.results = RESULTS[format]
         self._state = state
         self._store = state.store
 
     def ours(self) -> dict[str, str]:
-        """The output files that exist, each with its mark. Raises if one of them is the user's."""
-        ledger = json.loads(self._store.get(_LEDGER) or b"{}").get("files", {})
+        """The output files that exist, each with its mark. Raises if the user has a file where one must go."""
+        ledger = self._state.read(_LEDGER)["files"] if self._store.stat(_LEDGER) else {}
         found = {}
         for name in NAMES:
             if entry := self._store.stat(name):
-                found[name] = _mark(entry.size, self._store.get(name) if entry.size <= _SMALL else None)
-                if found[name] not in ledger.get(name, ()):
+                mark = _mark(entry.size, self._store.get(name) if entry.size <= _SMALL else None)
+                if mark in ledger.get(name, ()):
+                    found[name] = mark
+                elif name in (self.results, ERRORS, SUMMARY):
                     raise self._state.conflict(
                         f"holds a file {name} that batchinference did not write, or that was changed since.",
                         f"Move {name} away, or point spec.output.uri at another folder.",
                     )
         return found
+
+    def withdraw(self, everything: bool) -> None:
+        """Removes our summary.json, and with `everything` our other files too."""
+        for name in reversed(self.ours()):
+            if everything or name == SUMMARY:
+                self._store.delete(name)
 
     def publish(self, files: Mapping[str, Path]) -> None:
         """Replaces our files with these. summary.json goes first and comes last, so it vouches for the others."""
@@ -43,8 +53,7 @@ class Outputs:
         for name, path in files.items():
             size = path.stat().st_size
             ledger.setdefault(name, []).append(_mark(size, path.read_bytes() if size <= _SMALL else None))
-        if files:
-            self._store.put(_LEDGER, json.dumps({"format": FORMAT, "files": ledger}).encode())
+        self._store.put(_LEDGER, json.dumps({"format": FORMAT, "files": ledger}).encode())
         for name in reversed(NAMES):
             if name in old and (name == SUMMARY or name not in files):
                 self._store.delete(name)

@@ -19,6 +19,7 @@ WANTS_JSON, HAS_SCHEMA, HAS_TOOLS = b"j", b"s", b"t"
 DETERMINISTIC = b"d"
 # In place of an endpoint: the row failed its checks, and its body is the message.
 INVALID = b"!"
+INVALID_REQUEST = "invalid_request"
 
 
 class Flaw(IntEnum):
@@ -104,6 +105,12 @@ def is_answer(record: bytes) -> bool:
 def figures_of(record: bytes) -> list[int]:
     """The four token counts, then the flaws."""
     return [*map(int, record[ROW_WIDTH + 2 : record.index(b"\t", ROW_WIDTH + 2)].split())]
+
+
+def with_flaw(record: bytes, flaw: Flaw) -> bytes:
+    *tokens, flaws = figures_of(record)
+    figures = b"%d %d %d %d %d" % (*tokens, flaws | flaw)
+    return b"\t".join([record[: ROW_WIDTH + 1], figures, line_of(record)])
 
 
 def line_of(record: bytes) -> bytes:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from batchinference.storage.parallel import in_parallel
 from batchinference.storage.records import FORMAT
 from batchinference.storage.state import Run, State
 
@@ -51,11 +52,7 @@ class Roster:
         while True:
             self.look()
             before = max((member for member in self._seen if member.slot == slot), default=Member(slot, 0))
-            key = f"{self._folder}/{before}"
-            try:
-                notes = json.loads(self._store.get(key + _LEFT) or self._store.get(key) or b"{}").get("notes", {})
-            except ValueError:
-                notes = {}
+            notes = self._notes(before)
             me = Member(slot, before.life + 1)
             if self._store.create(f"{self._folder}/{me}", self._heartbeat(notes)):
                 self.look()
@@ -86,6 +83,15 @@ class Roster:
         gone.update(Member(slot, life - 1) for slot, life in seen if life > 1)
         self._seen, self._gone, self._looked_at = seen, gone, now
 
+    def last_notes(self) -> dict[int, dict[str, Any]]:
+        """What the newest life of each slot has noted."""
+        self.look()
+        newest = {member.slot: member for member in sorted(self._seen)}
+        return dict(zip(newest, in_parallel(self._notes, newest.values()), strict=True))
+
+    def present(self) -> int:
+        return len(self._seen.keys() - self._gone)
+
     def replaced(self, member: Member) -> bool:
         return member in self._gone
 
@@ -101,10 +107,17 @@ class Roster:
         """Watches for a few beats, unless every worker is known to be gone."""
         end = self._clock() + 3 * BEAT_SECONDS
         self.look()
-        while self._seen.keys() - self._gone and not self.beating() and self._clock() < end:
+        while self.present() and not self.beating() and self._clock() < end:
             time.sleep(0.5)
             self.look()
         return bool(self.beating())
+
+    def _notes(self, member: Member) -> dict[str, Any]:
+        key = f"{self._folder}/{member}"
+        try:
+            return dict(json.loads(self._store.get(key + _LEFT) or self._store.get(key) or b"")["notes"])
+        except (ValueError, KeyError, TypeError):
+            return {}
 
     def _heartbeat(self, notes: dict[str, Any]) -> bytes:
         self._beats += 1

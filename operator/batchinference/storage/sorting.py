@@ -4,7 +4,7 @@ import heapq
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 # What Python spends on a bytes object in a list, beyond its content.
 _OVERHEAD = 50
@@ -20,7 +20,7 @@ class Sorter:
         self._memory = memory
         self._lines: list[bytes] = []
         self._size = 0
-        self._runs: list[BinaryIO] = []
+        self._runs: list[IO[bytes]] = []
 
     def add(self, line: bytes) -> None:
         self._lines.append(line)

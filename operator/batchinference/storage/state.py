@@ -1,17 +1,20 @@
 """The layout of what a job keeps under its output. docs/state.md describes it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from batchinference.protocol.config import Location
 from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.storage.parallel import in_parallel
 from batchinference.storage.patience import Patience
 from batchinference.storage.records import (
     FORMAT,
+    INVALID_REQUEST,
     ROW_WIDTH,
     Request,
+    error_record,
     is_answer,
     read_requests,
     seal,
@@ -28,6 +31,7 @@ DRAFTS = f"{ROOT}/drafts"
 @dataclass(frozen=True)
 class Chunk:
     rows: int
+    checksum: int
     invalid: bool = False  # its rows failed their checks, and no worker takes it
     schemas: bool = False  # some of its answers must be checked against a JSON schema
 
@@ -60,6 +64,7 @@ class Run:
     errors_from: int = 0
     # What was stored when the run began.
     done: list[int] = field(default_factory=list)
+    begun: list[int] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     top_errors: list[tuple[str, int]] = field(default_factory=list)
     # Set on the last run of a job that succeeded. Its working copies may be gone.
@@ -73,6 +78,11 @@ class Run:
     def live(self) -> str:
         """Where this run's workers keep their claims and heartbeats."""
         return f"{self.folder}/live/{self.number:06d}"
+
+    @property
+    def columns(self) -> str:
+        """A table's own columns, kept for results.parquet."""
+        return f"{self.folder}/columns.parquet"
 
 
 Record = TypeVar("Record", Chunk, Run)
@@ -91,7 +101,7 @@ class State:
 
     def newest_run(self) -> Run | None:
         number = self.newest_run_number()
-        return _build(Run, self._read(_run_key(number))) if number else None
+        return _build(Run, self.read(_run_key(number))) if number else None
 
     def run_of(self, instance: str) -> Run:
         """The newest run, which must be this job's."""
@@ -107,13 +117,20 @@ class State:
         if not self.store.create(key, data) and self.store.get(key) != data:
             raise self.conflict("is in use by another job that started at the same time.")
 
-    def forget_runs_before(self, run: Run) -> None:
+    def forget_all_but(self, run: Run) -> None:
+        """Removes earlier runs, and plans that were replaced or left half written. If `run` has ended, its own too."""
         for entry in self.store.entries(RUNS):
             if entry.key < _run_key(run.number):
                 self.store.delete(entry.key)
+        if run.summary is not None:
+            self.store.delete_folder(WORK)
+            self.store.delete_folder(DRAFTS)
+            return
+        for plan in {entry.key.split("/")[2] for entry in self.store.entries(WORK)} - {run.plan}:
+            self.store.delete_folder(f"{WORK}/{plan}")
 
     def plan(self, run: Run) -> Plan:
-        stored = self._read(f"{run.folder}/plan.json")
+        stored = self.read(f"{run.folder}/plan.json")
         return Plan([_build(Chunk, chunk) for chunk in stored["chunks"]], stored["order"], stored["workers"])
 
     def put_plan(self, run: Run, plan: Plan) -> None:
@@ -161,7 +178,22 @@ class State:
                     kept[row] = record
         return kept
 
-    def _read(self, key: str) -> dict[str, Any]:
+    def stored(self, run: Run, plan: Plan) -> Iterator[tuple[int, dict[int, bytes]]]:
+        """The results of each chunk, with its number."""
+        segments = self.segments(run)
+
+        def read(number: int) -> tuple[int, dict[int, bytes]]:
+            if not plan.chunks[number].invalid:
+                return number, self.results(run, segments.get(number, ()))
+            return number, {
+                row: error_record(row, custom_id, INVALID_REQUEST, json.loads(request.body))
+                for request in self.requests(run, number)
+                for row, custom_id in request.rows
+            }
+
+        return in_parallel(read, range(len(plan.chunks)))
+
+    def read(self, key: str) -> dict[str, Any]:
         try:
             stored: dict[str, Any] = json.loads(self.store.get(key) or b"")
             newer = stored["format"] > FORMAT

@@ -9,6 +9,8 @@ from typing import Any
 from batchinference.protocol.reasons import Problem, Reason
 from batchinference.protocol.text import one_line
 from batchinference.storage.records import Flaw, figures_of, is_answer, line_of
+from batchinference.storage.roster import Roster
+from batchinference.storage.state import Run, State
 
 USAGE = ("inputTokens", "cachedTokens", "outputTokens", "reasoningTokens")
 QUALITY = {
@@ -17,6 +19,8 @@ QUALITY = {
     Flaw.SCHEMA_INVALID: "schemaInvalid",
     Flaw.UNPARSED_TOOL_CALL: "unparsedToolCalls",
 }
+# Unlike the other counts, these cannot be worked out again from the stored rows.
+GPU_SECONDS = {"startup": "gpuSecondsStartup", "work": "gpuSecondsWork", "idle": "gpuSecondsIdle"}
 
 _MOST_KINDS = 200
 # vLLM's refusals quote the request. Status is no place for prompts.
@@ -63,6 +67,12 @@ class Tally:
             for record in records:
                 if not is_answer(record):
                     self.errors.add(_describe(json.loads(line_of(record))))
+
+
+def gpu_seconds(state: State, run: Run) -> dict[str, int]:
+    """Of this run and of those before it."""
+    parts = [run.counts, *(notes.get("counts", {}) for notes in Roster(state, run).last_notes().values())]
+    return {name: sum(part.get(name, 0) for part in parts) for name in GPU_SECONDS.values()}
 
 
 def _describe(line: dict[str, Any]) -> str:

@@ -1,0 +1,92 @@
+"""The finalize stage: publishes the output files, and removes the working copies of a job that succeeded."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from batchinference import __version__
+from batchinference.finalize.merging import Merge
+from batchinference.protocol.config import Finalize
+from batchinference.protocol.reasons import Reason
+from batchinference.protocol.report import Result
+from batchinference.protocol.stage import Stage
+from batchinference.storage.outputs import SUMMARY, Outputs
+from batchinference.storage.patience import Patience
+from batchinference.storage.records import FORMAT
+from batchinference.storage.state import Run, State
+from batchinference.storage.tally import GPU_SECONDS, QUALITY, USAGE, gpu_seconds, too_many_errors
+
+
+def finalize(stage: Stage) -> Result:
+    task, report = Finalize(**stage.config.task), stage.report
+    patience = Patience.of(stage)
+    patience.expect(stage.config.output.uri)
+    state = State(stage.config.output, patience)
+    run = state.run_of(stage.config.instance)
+    if run.summary is not None:
+        state.forget_all_but(run)
+        report.total, report.counts, report.top_errors = run.summary["requests"]["total"], run.counts, run.top_errors
+        return Result.PUBLISHED
+
+    merge = Merge(state, run, stage.scratch, stage.doing, _unanswered(task))
+    if merge.missing and task.phase == "Succeeded":
+        stage.log(f"{merge.missing} rows are missing or damaged")
+        return Result.INCOMPLETE
+    if merge.missing == merge.total and task.phase == "Failed" and task.reason != Reason.DEADLINE_EXCEEDED:
+        return Result.DONE
+
+    counts = merge.tally.counts
+    report.total, report.top_errors = merge.total, merge.tally.errors.top()
+    excess = too_many_errors(counts["failed"], merge.total, stage.config.max_failed_percent, report.top_errors)
+    if excess and task.phase == "Succeeded":
+        task, report.problems = replace(task, phase="Failed", reason=excess.reason, message=excess.message), [excess]
+    report.counts = {**counts, "failed": counts["failed"] + merge.missing, **gpu_seconds(state, run)}
+
+    stage.doing("Writing the output")
+    files = merge.write(stage.scratch, task.output_format)
+    summary = _summary(stage, task, run)
+    files[SUMMARY] = stage.scratch / SUMMARY
+    files[SUMMARY].write_text(json.dumps(summary, indent=2) + "\n")
+    if state.newest_run_number() != run.number:
+        raise state.conflict("was taken over by a later run.")
+    Outputs(state, task.output_format).publish(files)
+    if task.phase == "Succeeded":
+        ended = replace(
+            run, number=run.number + 1, done=[], counts=report.counts, top_errors=report.top_errors, summary=summary
+        )
+        state.open_run(ended)
+        state.forget_all_but(ended)
+    return Result.PUBLISHED
+
+
+def _unanswered(task: Finalize) -> tuple[str, str] | None:
+    if task.phase == "Succeeded":
+        return None
+    if task.phase == "Cancelled":
+        return "batch_cancelled", "The job was cancelled before this row had an answer."
+    if task.reason == Reason.DEADLINE_EXCEEDED:
+        return "batch_expired", "The job reached its deadline before this row had an answer."
+    return "batch_failed", f"The job failed ({task.reason}) before this row had an answer."
+
+
+def _summary(stage: Stage, task: Finalize, run: Run) -> dict[str, Any]:
+    report = stage.report
+    counts = report.counts
+    return {
+        "format": FORMAT,
+        "job": run.owner,
+        "phase": task.phase,
+        "reason": task.reason,
+        "message": task.message,
+        "requests": {"total": report.total, "completed": counts.get("completed", 0), "failed": counts["failed"]},
+        "usage": {name: counts.get(name, 0) for name in USAGE},
+        "quality": {name: counts.get(name, 0) for name in QUALITY.values()},
+        "topErrors": [{"message": stage.mask(message), "count": rows} for message, rows in report.top_errors],
+        "warnings": [stage.mask(warning) for warning in run.warnings],
+        "gpuSeconds": {state: counts[name] for state, name in GPU_SECONDS.items()},
+        **task.details,
+        "completionTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "fingerprint": run.fingerprint,
+        "version": __version__,
+    }

@@ -1,0 +1,42 @@
+"""Checks answers against the JSON schemas that they asked for. The engine's image may have no library for it."""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+
+import orjson
+from jsonschema import Draft202012Validator, validators
+from jsonschema.protocols import Validator
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from batchinference.protocol.answers import choices, schema_of
+from batchinference.storage.records import HAS_SCHEMA, Flaw, Request, figures_of, is_answer, line_of, with_flaw
+
+
+def mark_misfits(requests: Iterable[Request], results: dict[int, bytes]) -> None:
+    for request in requests:
+        if HAS_SCHEMA not in request.traits:
+            continue
+        validator = _validator(json.dumps(schema_of(json.loads(request.body))))
+        for row, _ in request.rows:
+            record = results.get(row)
+            unjudged = record and is_answer(record) and not figures_of(record)[-1] & Flaw.SCHEMA_INVALID
+            if record and unjudged and not _fits(validator, record):
+                results[row] = with_flaw(record, Flaw.SCHEMA_INVALID)
+
+
+@lru_cache(maxsize=256)
+def _validator(text: str) -> Validator:
+    schema = json.loads(text)
+    # With an empty registry, a $ref to a URL is never fetched.
+    validator: Validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    return validator
+
+
+def _fits(validator: Validator, record: bytes) -> bool:
+    answers = choices(orjson.loads(line_of(record))["response"]["body"])
+    try:
+        return all(choice.tool_calls or validator.is_valid(json.loads(choice.text or "")) for choice in answers)
+    except (ValueError, RecursionError, Unresolvable):
+        return False

@@ -1,0 +1,158 @@
+"""The prepare stage: checks the input and the output, and opens the run that the workers will join."""
+
+import json
+import uuid
+from dataclasses import replace
+
+from batchinference.prepare.chunking import cut
+from batchinference.prepare.survey import Survey
+from batchinference.protocol.config import Prepare
+from batchinference.protocol.reasons import ProblemError
+from batchinference.protocol.report import Result
+from batchinference.protocol.stage import Stage
+from batchinference.storage.outputs import ERRORS, RESULTS, SUMMARY, Outputs
+from batchinference.storage.parallel import in_parallel
+from batchinference.storage.patience import Patience
+from batchinference.storage.records import INVALID_REQUEST, error_record, is_answer, line_of
+from batchinference.storage.roster import Roster
+from batchinference.storage.state import DRAFTS, Chunk, Plan, Run, State
+from batchinference.storage.tally import Tally, gpu_seconds, too_many_errors
+
+
+class Planner:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._config = stage, stage.config
+        self._task = Prepare(**stage.config.task)
+        self._order = self._task.input.get("order", "prefix")
+        self._patience = Patience.of(stage)
+        self._state = State(stage.config.output, self._patience)
+        self._outputs = Outputs(self._state, self._task.output_format)
+
+    def prepare(self) -> Result:
+        self._stage.doing("Checking the output")
+        self._state.store.probe(DRAFTS)
+        self._outputs.ours()
+        self._stage.doing("Checking the input")
+        survey = Survey(self._task, self._stage.scratch, self._patience, self._stage.doing)
+        self._stage.report.total, self._stage.report.warnings = survey.total, survey.warnings
+
+        last = self._state.newest_run()
+        if last and last.summary is None and last.owner != self._config.owner and Roster(self._state, last).in_use():
+            raise self._state.conflict(f"is in use by the job {last.owner}.")
+        self._refuse_invalid(survey, last)
+        if last is None or not self._holds_answers(last):
+            return self._open(self._start(survey, last), survey)
+        if last.fingerprint != survey.fingerprint:
+            same_input = last.fingerprint.partition("-")[0] == survey.fingerprint.partition("-")[0]
+            raise self._state.conflict(
+                f"holds answers from {'other settings in spec.model' if same_input else 'a different input'}.",
+                "Undo the change to keep them, point spec.output.uri at another folder, or empty this one.",
+            )
+        return self._open(self._resume(survey, last), survey) if last.summary is None else self._already_done(last)
+
+    def _refuse_invalid(self, survey: Survey, last: Run | None) -> None:
+        skip = self._task.input.get("onInvalid") == "Skip"
+        problems = survey.problems()
+        if skip and problems:
+            survey.warnings.append(f"Invalid rows were skipped: {problems[0].message}")
+            errors = [(f"{INVALID_REQUEST}: {problems[0].message}", survey.invalid)]
+            excess = too_many_errors(survey.invalid, survey.total, self._config.max_failed_percent, errors)
+            problems = [excess] if excess else []
+        if not problems:
+            return
+        # The errors.jsonl of stored answers is not ours to replace with that of another input.
+        if last and self._holds_answers(last):
+            hint = "Run `batchinference validate` on the manifest to list every problem."
+        else:
+            self._publish_invalid(survey)
+            hint = f"{ERRORS} in the output lists every invalid row."
+        self._stage.report.counts = {"failed": survey.invalid}
+        raise ProblemError(replace(problems[0], hint=f"{problems[0].hint} {hint}"), *problems[1:])
+
+    def _publish_invalid(self, survey: Survey) -> None:
+        path = self._stage.scratch / ERRORS
+        with path.open("wb") as file:
+            for row, custom_id, message in survey.invalid_rows():
+                file.write(line_of(error_record(row, custom_id, INVALID_REQUEST, json.loads(message))) + b"\n")
+        self._outputs.publish({ERRORS: path})
+
+    def _holds_answers(self, run: Run) -> bool:
+        if run.summary is not None:
+            return bool(run.counts.get("completed") and self._outputs.ours().keys() & RESULTS.values())
+        keys = (key for keys in self._state.segments(run).values() for key in keys)
+        return any(any(map(is_answer, self._state.results(run, [key]).values())) for key in keys)
+
+    def _already_done(self, run: Run) -> Result:
+        if self._outputs.results not in self._outputs.ours():
+            raise self._state.conflict(
+                "holds this job's finished results in the other spec.output.format.",
+                "Undo the change of format, or point spec.output.uri at another folder.",
+            )
+        self._state.forget_all_but(run)
+        self._stage.report.counts, self._stage.report.top_errors = run.counts, run.top_errors
+        self._stage.report.engine_version = (run.summary or {}).get("engineVersion") or ""
+        return Result.PUBLISHED
+
+    def _start(self, survey: Survey, last: Run | None) -> Run:
+        self._stage.doing("Writing the plan")
+        number = last.number + 1 if last else 1
+        owner, instance = self._config.owner, self._config.instance
+        run = Run(number, owner, instance, uuid.uuid4().hex[:12], survey.fingerprint, self._task.engine_hash)
+
+        def put(numbered: tuple[int, tuple[Chunk, bytes]]) -> Chunk:
+            index, (chunk, lines) = numbered
+            self._state.put_chunk(run, index, [lines])
+            return chunk
+
+        chunks = in_parallel(put, enumerate(cut(survey, self._order, self._task.workers, self._stage.scratch)))
+        self._state.put_plan(run, Plan(list(chunks), self._order, self._task.workers))
+        return run
+
+    def _resume(self, survey: Survey, last: Run) -> Run:
+        self._stage.doing("Checking the stored plan")
+        plan = self._state.plan(last)
+        if plan.order != self._order:
+            survey.warnings.append(f"spec.input.order stays {plan.order}: the stored answers were planned that way.")
+
+        def mend(numbered: tuple[int, tuple[Chunk, bytes]]) -> None:
+            index, (chunk, lines) = numbered
+            if plan.chunks[index : index + 1] == [chunk] and self._state.chunk_lines(last, index) is None:
+                self._state.put_chunk(last, index, [lines])
+
+        list(in_parallel(mend, enumerate(cut(survey, plan.order, plan.workers, self._stage.scratch))))
+        number = last.number + 1
+        # Other engine settings, or whatever was mended after a failure, may turn an error into an answer.
+        retry = last.engine_hash != self._task.engine_hash or self._last_phase() == "Failed"
+        return replace(
+            last,
+            number=number,
+            owner=self._config.owner,
+            instance=self._config.instance,
+            engine_hash=self._task.engine_hash,
+            errors_from=number if retry else last.errors_from,
+            counts=gpu_seconds(self._state, last),
+        )
+
+    def _last_phase(self) -> str | None:
+        summary = self._state.store.get(SUMMARY)
+        return json.loads(summary).get("phase") if summary else None
+
+    def _open(self, run: Run, survey: Survey) -> Result:
+        plan, tally, done, begun = self._state.plan(run), Tally(run.counts), [], []
+        for number, results in self._state.stored(run, plan):
+            tally.add(results.values())
+            if len(results) == plan.chunks[number].rows:
+                done.append(number)
+            elif results:
+                begun.append(number)
+        counts, top_errors = dict(tally.counts), tally.errors.top()
+        run = replace(run, warnings=survey.warnings, done=done, begun=begun, counts=counts, top_errors=top_errors)
+        if survey.source.columns:
+            self._state.store.upload(run.columns, survey.source.columns)
+        self._state.open_run(run)
+        # A summary says that the files beside it are final. Partial results stay until there are better ones.
+        self._outputs.withdraw(everything=not counts.get("completed"))
+        self._state.forget_all_but(run)
+        report = self._stage.report
+        report.run, report.counts, report.top_errors = run.number, counts, top_errors
+        return Result.ALL_DONE if len(done) == len(plan.chunks) else Result.DONE
