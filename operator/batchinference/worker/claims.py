@@ -1,0 +1,88 @@
+"""How workers share out the chunks. A claim saves work and no more: a row computed twice is kept once."""
+
+import random
+from typing import NamedTuple
+
+from batchinference.storage.parallel import in_parallel
+from batchinference.storage.roster import Member
+from batchinference.storage.state import Plan, Run, State
+
+_MOST_AT_ONCE = 12
+
+
+class Hold(NamedTuple):
+    chunk: int
+    member: Member
+
+    def __str__(self) -> str:
+        return f"{self.chunk:06d}-{self.member}"
+
+
+class Claims:
+    """`claimed/` grows by a create-only write for each chunk, and `held/` names only the chunks that are in work.
+
+    A worker writes its hold before it claims, and removes it once the chunk is stored. So when every chunk is claimed
+    and nothing is held, all is stored, and no listing grows with the size of the job.
+    """
+
+    def __init__(self, state: State, run: Run, plan: Plan, me: Member) -> None:
+        self._store, self._folder, self._plan, self._me = state.store, run.live, plan, me
+        done = set(run.done)
+        self._free = dict.fromkeys(number for number in range(len(plan.chunks)) if number not in done)
+        self._stale = True
+
+    @property
+    def exhausted(self) -> bool:
+        return not self._free
+
+    def refresh(self) -> None:
+        """Learns which chunks the others have claimed."""
+        if self._free:
+            before = f"{self._folder}/claimed/{next(iter(self._free)) - 1:06d}"
+            for entry in self._store.entries(f"{self._folder}/claimed", after=before):
+                if (name := entry.key.rpartition("/")[2]).isdecimal():
+                    self._free.pop(int(name), None)
+        self._stale = False
+
+    def claim(self, rows: int, rivals: int) -> list[int]:
+        """Tries for the next chunks, enough to make up `rows`, and returns those that it won."""
+        if rivals or self._stale:
+            self.refresh()
+        # Picking at random among the first few keeps workers that ask together from all asking for the same.
+        first = [number for number, _ in zip(self._free, range(2 * rivals + _MOST_AT_ONCE), strict=False)]
+        wanted: list[int] = []
+        while first and rows > 0 and len(wanted) < _MOST_AT_ONCE:
+            wanted.append(first.pop(random.randint(0, min(2 * rivals, len(first) - 1))))
+            rows -= self._plan.chunks[wanted[-1]].rows
+        outcomes = in_parallel(lambda n: self._win(n, f"claimed/{n:06d}"), wanted, _MOST_AT_ONCE)
+        won = [number for number, outcome in zip(wanted, outcomes, strict=True) if outcome]
+        for number in wanted:
+            del self._free[number]
+        self._stale = len(won) < len(wanted)
+        return sorted(won)
+
+    def holds(self) -> list[Hold]:
+        found = []
+        for entry in self._store.entries(f"{self._folder}/held"):
+            chunk, _, name = entry.key.rpartition("/")[2].partition("-")
+            if chunk.isdecimal() and (member := Member.parse(name)):
+                found.append(Hold(int(chunk), member))
+        return found
+
+    def take_over(self, hold: Hold) -> bool:
+        won = self._win(hold.chunk, f"taken/{hold}")
+        # Whoever won wrote its own hold first, so the loser may remove the old one too.
+        self._store.delete(f"{self._folder}/held/{hold}")
+        return won
+
+    def release(self, chunk: int) -> None:
+        self._store.delete(f"{self._folder}/held/{Hold(chunk, self._me)}")
+
+    def _win(self, chunk: int, prize: str) -> bool:
+        key, name = f"{self._folder}/{prize}", str(self._me).encode()
+        self._store.put(f"{self._folder}/held/{Hold(chunk, self._me)}", b"")
+        # A create that was retried can collide with its own first try.
+        if self._store.create(key, name) or self._store.get(key) == name:
+            return True
+        self.release(chunk)
+        return False

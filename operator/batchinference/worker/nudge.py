@@ -1,0 +1,13 @@
+"""Waiting for a nudge from another task."""
+
+import asyncio
+from contextlib import suppress
+
+
+class Nudge(asyncio.Event):
+    async def next(self, seconds: float | None = None) -> None:
+        """Returns once it is set, or after `seconds`, and clears it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.wait()
+        self.clear()

@@ -1,0 +1,106 @@
+"""One worker's part in a run: its place on the roster, and the chunks that it takes. Every call here blocks."""
+
+import time
+from typing import Any, NamedTuple
+
+from batchinference.protocol.report import Result
+from batchinference.storage.parallel import in_parallel
+from batchinference.storage.records import Request, is_answer
+from batchinference.storage.roster import SILENCE_SECONDS, Member, Roster
+from batchinference.storage.state import Run, State
+from batchinference.worker.claims import Claims, Hold
+
+
+class Load(NamedTuple):
+    chunk: int
+    requests: list[Request]  # those with a row still to answer
+    proven: Request | None  # one that an engine has answered before
+
+
+class Share:
+    def __init__(self, state: State, run: Run, slot: int) -> None:
+        self._state, self._run = state, run
+        self._roster = Roster(state, run)
+        self.me, self.inherited = self._roster.join(slot)
+        self._claims = Claims(state, run, state.plan(run), self.me)
+        self._begun = set(run.begun)
+        self._mine: set[int] = set()
+        self._buried: set[Member] = set()  # the dead who hold nothing any more
+        self._checked_at = time.monotonic()
+        self._segments = iter(range(1, 10**9))
+
+    def beat(self, notes: dict[str, Any]) -> None:
+        self._check_run()
+        self._roster.beat(self.me, notes)
+        self._roster.look()
+        if self._roster.replaced(self.me):
+            raise self._state.conflict(f"has a newer worker in the place of this one, number {self.me.slot}.")
+
+    def leave(self, notes: dict[str, Any]) -> None:
+        if self._state.newest_run_number() == self._run.number:
+            self._roster.leave(self.me, notes)
+
+    def take(self, rows: int) -> list[Load]:
+        """Chunks for about `rows` rows, those of dead workers first. None only if there is nothing to take."""
+        chunks = self._take_over()
+        self._begun.update(chunks)
+        while not chunks and not self._claims.exhausted:
+            chunks = self._claims.claim(rows, rivals=max(self._roster.present() - 1, 0))
+        self._mine.update(chunks)
+        return list(in_parallel(self._load, chunks, 12))
+
+    def ending(self) -> Result | None:
+        """How this worker ends, now that it holds nothing. None while there is work that may fall to it."""
+        self._claims.refresh()
+        if not self._claims.exhausted:
+            return None
+        # A listing of a folder can miss a hold that changes hands while it runs, so look twice.
+        holds = self._claims.holds() or self._claims.holds()
+        if not holds:
+            return Result.ALL_DONE
+        holders = {hold.member for hold in holds}
+        # A worker's last write can land after its goodbye.
+        self._buried -= holders
+        self._roster.look()
+        return Result.DONE if holders <= self._roster.beating() - {self.me} else None
+
+    def store(self, chunk: int, records: list[bytes], last: bool) -> None:
+        # A worker that wakes from a long pause must not litter an output that was finished meanwhile.
+        if time.monotonic() - self._checked_at > SILENCE_SECONDS / 3:
+            self._check_run()
+        if records:
+            self._state.put_segment(self._run, chunk, f"{self.me}-{next(self._segments):06d}", records)
+        if last:
+            self._claims.release(chunk)
+            self._mine.discard(chunk)
+
+    def _check_run(self) -> None:
+        if self._state.newest_run_number() != self._run.number:
+            raise self._state.conflict("was finished, or taken over by a later run.")
+        self._checked_at = time.monotonic()
+
+    def _take_over(self) -> list[int]:
+        dead = self._roster.dead() - {self.me}
+        self._buried &= dead
+        if dead == self._buried:
+            return []
+        orphans: list[Hold] = [hold for hold in self._claims.holds() if hold.member in dead]
+        for hold in orphans:
+            # One at a time, so that several workers can share what a dead one left.
+            if hold.chunk not in self._mine and self._claims.take_over(hold):
+                return [hold.chunk]
+        if not orphans:
+            self._buried = dead
+        return []
+
+    def _load(self, chunk: int) -> Load:
+        requests = self._state.requests(self._run, chunk)
+        if chunk not in self._begun:
+            return Load(chunk, requests, None)
+        stored = self._state.results(self._run, self._state.segments(self._run, chunk).get(chunk, ()))
+        proven = None
+        for request in requests:
+            if (record := stored.get(request.rows[0][0])) and is_answer(record):
+                proven = request
+            request.rows = [row for row in request.rows if row[0] not in stored]
+        return Load(chunk, [request for request in requests if request.rows], proven)

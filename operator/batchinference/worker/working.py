@@ -1,0 +1,99 @@
+"""The infer stage: one worker, from joining the run to storing its last result."""
+
+import asyncio
+import os
+import resource
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from batchinference.protocol.config import Infer
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.protocol.report import Result
+from batchinference.protocol.stage import Stage
+from batchinference.storage.patience import Patience
+from batchinference.storage.roster import BEAT_SECONDS
+from batchinference.storage.state import State
+from batchinference.storage.tally import Tally
+from batchinference.worker.blockers import find_blockers
+from batchinference.worker.dispatch import Dispatch
+from batchinference.worker.progress import Progress
+from batchinference.worker.race import race
+from batchinference.worker.share import Share
+from batchinference.worker.supervise import Supervisor, engine_env
+
+# Within the 30 s that Kubernetes grants, and that a spot machine has after its notice.
+_PARTING_SECONDS = 20
+
+
+def work(stage: Stage) -> Result:
+    task = Infer(**stage.config.task)
+    if not shutil.which("vllm"):
+        raise ProblemError(Problem(Reason.INCOMPATIBLE_IMAGE, "There is no vllm command on the PATH."))
+    if task.weights and not task.check_only and not Path(task.weights).exists():
+        raise ProblemError(Problem(Reason.MODEL_NOT_FOUND, f"spec.model.uri names nothing: {task.weights} is missing."))
+    # Each request in flight is a socket, for us and for the engine.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Not asyncio.run: on the way out it would wait for a thread that hangs on storage.
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(24))
+    return loop.run_until_complete(_preflight(stage, task) if task.check_only else _infer(stage, task))
+
+
+async def _preflight(stage: Stage, task: Infer) -> Result:
+    stage.doing("Checking the engine settings")
+    found = await find_blockers(task.args, engine_env(), stage.mask, task.startup)
+    if found:
+        raise ProblemError(*found)
+    if found is None:
+        stage.report.warnings = ["spec.preflight could not check the settings in this image. The job went on."]
+    return Result.DONE
+
+
+async def _infer(stage: Stage, task: Infer) -> Result:
+    patience = Patience.of(stage)
+    patience.expect(stage.config.output.uri)
+    state = State(stage.config.output, patience)
+    run = state.run_of(stage.config.instance)
+    if run.number != task.run:
+        raise state.conflict("was finished, or taken over by a later run.")
+    share = Share(state, run, int(os.environ.get("JOB_COMPLETION_INDEX") or 0))
+    tally = Tally(share.inherited.get("counts"), share.inherited.get("errors", ()))
+    dispatch = Dispatch(share, tally, stage.mask)
+    progress = Progress(stage, tally, dispatch, task.gpus)
+    progress.update()
+
+    async def beat() -> NoReturn:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.to_thread(share.beat, progress.notes())
+
+    async def drained() -> Result:
+        told = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, told.set)
+        await told.wait()
+        # A failure that was already found stands.
+        return Result.FAILED if stage.report.result is Result.FAILED else Result.DRAINED
+
+    try:
+        # With nothing left to do, no engine is started.
+        return share.ending() or await race(
+            drained(),
+            dispatch.feed.run(),
+            dispatch.sink.run(),
+            Supervisor(stage, task, dispatch).run(),
+            progress.run(),
+            beat(),
+        )
+    finally:
+        stage.pulse = None
+        with suppress(ProblemError, TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                await dispatch.sink.flush()
+                progress.update()
+                await asyncio.to_thread(share.leave, progress.notes())
