@@ -37,6 +37,8 @@ def create() -> None:
         "route add default dev void",
     ):
         _ip(f"-netns {NAMESPACE} {step}")
+    # This machine has no route to the pods, so they must call it from the node's address to get a reply.
+    _ip(f"netns exec {NAMESPACE} iptables -t nat -A POSTROUTING -s {POD_RANGE} -o eth0 -j MASQUERADE")
 
 
 def is_vacant() -> bool:
