@@ -1,5 +1,7 @@
 """What can be wrong with an input, by how much of it is lost: one row, one file, or nothing."""
 
+from collections.abc import Mapping
+
 from batchinference.protocol.reasons import Problem, ProblemError, Reason
 from batchinference.protocol.text import one_line
 
@@ -10,9 +12,10 @@ _MOST_WARNINGS = 20
 class BadRow(Exception):
     """Says what is wrong with one row, without its place. A reader yields it in place of the row's value."""
 
-    def __init__(self, message: str, custom_id: object = None) -> None:
+    def __init__(self, message: str, custom_id: object = None, cells: Mapping[str, object] | None = None) -> None:
         super().__init__(message)
         self.custom_id = custom_id
+        self.cells = cells  # of a table's row, as far as they could be read
 
 
 class BadFile(Exception):

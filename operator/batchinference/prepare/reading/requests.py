@@ -48,6 +48,7 @@ class Requests:
         self._model = task.model
         self._endpoint: str | None = task.input.get("endpoint")
         self._defaults = Defaults(task.input.get("defaults") or {}, task.model, notes)
+        self._is_parquet = task.output_format == "parquet"
         self._places = places
         self._notes = notes
         self._structure = structure.Structure()
@@ -158,6 +159,8 @@ class Requests:
         if prompt is None:
             only = f", only {listed(list(given))}" if given else ""
             raise BadRow(f"a request to {endpoint} needs {_NEEDED[endpoint][0]}, and this one has none{only}.")
+        if self._is_parquet and (packing := names & {"embed_dtype", "endianness"}):
+            raise BadRow(f"sets {min(packing)}, but results.parquet holds embeddings as 32-bit floats. Remove it.")
         # The other fields are sorted, so that the same request gives the same bytes whoever wrote it.
         order = [name for name in _PROMPT_FIELDS if name in names] + sorted(names.difference(_PROMPT_FIELDS))
         return _Shape(

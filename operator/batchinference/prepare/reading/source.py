@@ -1,21 +1,37 @@
 """The input of a job, as one stream of rows."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from batchinference.prepare.reading import compression, decoding, json_files
-from batchinference.prepare.reading.faults import BadFile, Notes, refusal
+from batchinference.prepare.reading import compression, decoding, formats, json_files, names, prompt_lists
+from batchinference.prepare.reading.delimited import Delimited
+from batchinference.prepare.reading.faults import BadFile, BadRow, Notes, listed, refusal
 from batchinference.prepare.reading.locations import Files
 from batchinference.prepare.reading.places import Places
 from batchinference.prepare.reading.requests import Requests
 from batchinference.prepare.rows import Row
+from batchinference.protocol.answers import COMPLETIONS
 from batchinference.protocol.config import Prepare
+from batchinference.protocol.reasons import Problem, ProblemError
 from batchinference.storage.patience import Patience
+
+# Jinja and pyarrow take longer to import than a small job takes to prepare, so only tables load them.
+if TYPE_CHECKING:
+    from batchinference.prepare.reading.columns import Columns
+    from batchinference.prepare.reading.tables import Table
+
+_MOST_BAD_FILES = 10
 
 
 class Source:
+    """Iterate it once. `warnings` and `columns` are complete after that."""
+
     def __init__(self, task: Prepare, scratch: Path, patience: Patience, doing: Callable[[str], None]) -> None:
+        """Raises ProblemError for settings that cannot work, before any file is touched."""
         self.columns: Path | None = None
         self._task = task
         self._scratch = scratch
@@ -23,6 +39,19 @@ class Source:
         self._doing = doing
         self._places = Places()
         self._notes = Notes()
+        self._table: Table | None = None
+        self._kept: Columns | None = None
+
+        _refuse_idle_settings(task)
+        self._requests = Requests(task, self._places, self._notes)
+        if task.input.get("prompt"):
+            from batchinference.prepare.reading import tables
+
+            self._table = tables.Table(task.input, self._requests, self._notes)
+            if task.output_format == "parquet":
+                from batchinference.prepare.reading import columns
+
+                self._kept = columns.Columns(scratch)
 
     @property
     def warnings(self) -> list[str]:
@@ -32,22 +61,130 @@ class Source:
         return self._places.describe(place)
 
     def __iter__(self) -> Iterator[Row]:
-        task = self._task
-        requests = Requests(task, self._places, self._notes)
-        if task.input_target is None:
-            start = self._places.start("spec.input.requests[", "]")
-            for place, value in enumerate(copy.deepcopy(task.input["requests"]), start):
-                yield requests.from_line(value, place)
-        else:
-            files = Files(task.input["uri"], task.input_target, self._scratch, self._patience, self._notes)
-            for file in files.find():
-                try:
-                    with files.open(file) as stream:
-                        blocks = decoding.utf8(compression.unpacked(stream), lambda m: self._notes.add("", m))
-                        for place, value in json_files.read_lines(blocks, file.name, self._places, False):
-                            yield requests.from_line(value, place)
-                except BadFile as fault:
-                    raise refusal(f"{file.name} {fault}", fault.hint) from None
-            if not requests.count:
-                raise refusal(f"{files.uri} holds no rows.", "Check spec.input.uri.")
-        requests.finish()
+        name = "spec.input.requests"
+        try:
+            if self._task.input_target is None:
+                values = copy.deepcopy(self._task.input.get("requests", []))
+                yield from self._json_rows(enumerate(values, self._places.start(f"{name}[", "]")))
+            else:
+                files = Files(
+                    self._task.input["uri"], self._task.input_target, self._scratch, self._patience, self._notes
+                )
+                name = files.uri
+                yield from self._rows_of_all(files)
+            if not self._requests.count:
+                raise BadFile("is empty: it holds no rows.", "Check spec.input, and that the file was written in full.")
+            if self._table:
+                self._table.check_records()
+                self._table.finish()
+        except BadFile as fault:
+            raise refusal(f"{name} {fault}", fault.hint) from None
+        self._requests.finish()
+        self.columns = self._kept.finish() if self._kept else None
+
+    def _rows_of_all(self, files: Files) -> Iterator[Row]:
+        problems: list[Problem] = []
+        found = files.find()
+        for number, file in enumerate(found, 1):
+            self._doing(f"Reading {file.name}" + (f" (file {number} of {len(found)})" if len(found) > 1 else ""))
+            before = self._requests.count
+            try:
+                with files.open(file) as stream:
+                    yield from self._rows_of(file.name, stream)
+            except BadFile as fault:
+                problems += refusal(f"{file.name} {fault}", fault.hint).problems
+                if len(problems) == _MOST_BAD_FILES:
+                    break
+            if self._requests.count == before:
+                self._notes.add(file.name, "holds no rows.")
+        if problems:
+            raise ProblemError(*problems)
+
+    def _rows_of(self, name: str, stream: BinaryIO) -> Iterator[Row]:
+        setting, warn = self._task.input.get("format"), partial(self._notes.add, name)
+        start = stream.read(16)
+        stream.seek(0)
+        if formats.is_parquet(name, start, setting):
+            return self._parquet_rows(name, stream)
+        blocks = decoding.utf8(compression.unpacked(stream), warn)
+        head = next(blocks, b"")
+        blocks = chain([head], blocks)
+        kind = formats.text_format(name, head, setting)
+        if kind in ("csv", "tsv"):
+            wanted = self._table.wanted if self._table else ()
+            return self._delimited_rows(name, Delimited(blocks, formats.delimiters(kind, setting), wanted, warn))
+        read = json_files.read_document if kind == "json" else json_files.read_lines
+        return self._json_rows(read(blocks, name, self._places, lenient=bool(self._table)))
+
+    def _json_rows(self, values: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+        if self._table:
+            yield from self._table_rows(self._table, values)
+            return
+        from_line = self._requests.from_line
+        for place, value in values:
+            if type(value) is dict and "prompts" in value and prompt_lists.is_prompt_list(value):
+                yield from self._listed_rows(value, place)
+            else:
+                yield from_line(value, place)
+
+    def _listed_rows(self, value: dict[str, Any], place: int) -> Iterator[Row]:
+        endpoint = self._task.input.get("endpoint", COMPLETIONS)
+        start = self._places.start(f"{self.describe(place)}, prompt ")
+        for here, body in enumerate(prompt_lists.bodies(value, endpoint), start + 1):
+            if isinstance(body, BadRow):
+                yield self._requests.invalid(body, None, here)
+            else:
+                yield self._requests.from_body(body, endpoint, None, here)
+
+    def _delimited_rows(self, name: str, file: Delimited) -> Iterator[Row]:
+        if file.columns:
+            table = self._table_over(file.columns)
+            table.columns_used(file.columns)
+            start = self._places.start(f"{name} line ")
+            yield from self._table_rows(table, ((start + line, record) for line, record in file))
+
+    def _table_rows(self, table: "Table", records: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+        for place, record in records:
+            if self._kept:
+                self._kept.add_record(record)
+            yield table.row(record, place)
+
+    def _parquet_rows(self, name: str, stream: BinaryIO) -> Iterator[Row]:
+        from batchinference.prepare.reading import parquet
+
+        file = parquet.Parquet(stream)
+        table, distinct = self._table_over(file.columns), names.distinct(file.columns)
+        used = table.columns_used(file.columns)
+        whole = table.uses_whole_row or self._kept
+        place = self._places.start(f"{name} row ")
+        for batch in file.batches(None if whole else used):
+            if whole:
+                batch = batch.rename_columns(distinct)
+            if self._kept:
+                self._kept.add_batch(batch)
+            for record in parquet.records(batch, distinct if table.uses_whole_row else used):
+                place += 1
+                yield table.row(record, place)
+
+    def _table_over(self, columns: list[str]) -> "Table":
+        if not self._table:
+            raise BadFile(
+                f"reads as a table with the columns {listed(columns)}, and a table needs spec.input.prompt.",
+                'Set it to a template such as "Classify: {{ review }}". For requests, set spec.input.format to jsonl.',
+            )
+        return self._table
+
+
+def _refuse_idle_settings(task: Prepare) -> None:
+    idle = []
+    if not task.input.get("prompt"):
+        idle += [
+            (field, "without spec.input.prompt") for field in ("systemPrompt", "idColumn") if task.input.get(field)
+        ]
+    if task.input_target is None and task.input.get("format"):
+        idle.append(("format", "on spec.input.requests"))
+    errors = [
+        refusal(f"spec.input.{field} has no effect {when}.", f"Remove spec.input.{field}.") for field, when in idle
+    ]
+    if errors:
+        raise ProblemError(*(problem for error in errors for problem in error.problems))

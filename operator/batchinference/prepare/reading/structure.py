@@ -83,7 +83,8 @@ def _fault(schema: dict[str, Any]) -> str:
         return "$schema must be a string"
     try:
         # With a format checker, each pattern would have to suit Python's regular expressions, not the engine's.
-        validator_for(schema, Draft202012Validator).check_schema(schema, format_checker=None)
+        draft: Any = validator_for(schema, Draft202012Validator)
+        draft.check_schema(schema, format_checker=None)
         lost = next((link for link in _links(schema) if not _leads_somewhere(schema, link)), None)
     except SchemaError as error:
         return f"at {error.json_path}, {one_line(error.message, 200)}"

@@ -1,0 +1,141 @@
+"""Writes results.parquet: each answer beside the columns of the row that asked for it."""
+
+import base64
+import json
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchinference.protocol.answers import Choice, choices, tokens
+
+# The same for every endpoint, so that the results of several jobs can be read as one table. The table's own columns
+# go after the first.
+_OURS = pa.schema(
+    [
+        ("custom_id", pa.string()),
+        ("answer", pa.string()),
+        ("reasoning", pa.string()),
+        ("tool_calls", pa.string()),
+        ("embedding", pa.list_(pa.float32())),
+        ("finish_reason", pa.string()),
+        ("input_tokens", pa.int64()),
+        ("cached_tokens", pa.int64()),
+        ("output_tokens", pa.int64()),
+        ("reasoning_tokens", pa.int64()),
+        ("request_id", pa.string()),
+        # The whole body, for what has no column: further choices and embeddings, and logprobs.
+        ("response", pa.string()),
+    ]
+)
+_BATCH_ROWS = 1024
+_BATCH_BYTES = 8 << 20
+_GROUP_BYTES = 32 << 20
+_NO_CHOICE = Choice(None, None, [], None)
+
+
+def write_results(answers: Iterable[tuple[int, bytes]], columns: Path | None, target: Path) -> None:
+    """`answers` are row numbers, ascending, with their lines of results.jsonl. `columns` has a row for each number."""
+    table = pq.ParquetFile(columns, pre_buffer=False, buffer_size=1 << 20) if columns else None
+    theirs = _renamed(table.schema_arrow) if table else []
+    schema = pa.schema([_OURS.field(0), *theirs, *list(_OURS)[1:]])
+    with pq.ParquetWriter(target, schema, compression="zstd") as writer:
+        group, size = [], 0
+        for ours, cells in _joined(_batches(answers), table):
+            group.append(pa.record_batch([ours.column(0), *cells, *ours.columns[1:]], schema=schema))
+            size += group[-1].nbytes
+            if size >= _GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def _renamed(schema: pa.Schema) -> list[pa.Field]:
+    """Our names stay, since queries rely on them. Letter case does not tell columns apart in most SQL engines."""
+    ours = set(_OURS.names)
+    taken = ours | {name.lower() for name in schema.names}
+    fields = []
+    for field in schema:
+        name = field.name
+        if name.lower() in ours:
+            while name.lower() in taken:
+                name = f"input_{name}"
+            taken.add(name.lower())
+        fields.append(field.with_name(name))
+    return fields
+
+
+def _batches(answers: Iterable[tuple[int, bytes]]) -> Iterator[tuple[list[int], pa.RecordBatch]]:
+    def batch() -> pa.RecordBatch:
+        return pa.record_batch(list(map(_array, zip(*cells, strict=True), _OURS.types)), schema=_OURS)
+
+    rows, cells, size = [], [], 0
+    for row, line in answers:
+        rows.append(row)
+        cells.append(_cells(line))
+        size += len(line)
+        if len(rows) == _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield rows, batch()
+            rows, cells, size = [], [], 0
+    if rows:
+        yield rows, batch()
+
+
+def _joined(
+    batches: Iterator[tuple[list[int], pa.RecordBatch]], table: pq.ParquetFile | None
+) -> Iterator[tuple[pa.RecordBatch, list[pa.Array]]]:
+    if table is None:
+        yield from ((ours, []) for _, ours in batches)
+        return
+    parts = (
+        part
+        for group in range(table.num_row_groups)
+        for part in table.iter_batches(_BATCH_ROWS, row_groups=[group], use_threads=False)
+    )
+    part: Any = None
+    start = end = 0
+    for rows, ours in batches:
+        done = 0
+        while done < len(rows):
+            while rows[done] >= end:
+                if (part := next(parts, None)) is None:
+                    raise ValueError(
+                        f"The table's columns end at row {end}, before the answer to row {rows[done] + 1}."
+                    )
+                start, end = end, end + part.num_rows
+            stop = bisect_left(rows, end, done)
+            yield ours.slice(done, stop - done), part.take([row - start for row in rows[done:stop]]).columns
+            done = stop
+
+
+def _cells(line: bytes) -> tuple[Any, ...]:
+    dump: Any = orjson.dumps
+    try:
+        result = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        # Python's JSON, which the engine writes, has -Infinity and halves of characters.
+        result, dump = json.loads(line), json.dumps
+    body = result["response"]["body"]
+    text, reasoning, calls, finish_reason = next(iter(choices(body)), _NO_CHOICE)
+    return (
+        *(result["custom_id"], text, reasoning, dump(calls) if calls else None, _embedding(body), finish_reason),
+        *(*tokens(body), result["response"].get("request_id"), dump(body)),
+    )
+
+
+def _embedding(body: dict[str, Any]) -> Any:
+    found = (body.get("data") or [{}])[0].get("embedding")
+    return array("f", base64.b64decode(found)).tolist() if isinstance(found, str) else found
+
+
+def _array(cells: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(cells, kind)
+    except UnicodeEncodeError:
+        return pa.array([cell.encode(errors="replace") if isinstance(cell, str) else cell for cell in cells], kind)

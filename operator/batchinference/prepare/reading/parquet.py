@@ -1,0 +1,75 @@
+"""Reads the records of a Parquet file, a batch at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchinference.prepare.reading.compression import check_growth
+from batchinference.prepare.reading.decoding import NOT_UTF8
+from batchinference.prepare.reading.faults import BadFile, BadRow
+
+_BATCH_BYTES = 8 << 20
+# A file's own sizes count a repeated value once, so they say too little about how large a batch will be.
+_MOST_BATCH_ROWS = 1024
+
+
+class Parquet:
+    def __init__(self, file: BinaryIO) -> None:
+        packed = file.seek(0, 2)
+        with _damage():
+            # Without these two, all of a row group is read at once, and some writers make only one.
+            self._file = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+            self.columns: list[str] = self._file.schema_arrow.names
+        facts = self._file.metadata
+        size = sum(facts.row_group(index).total_byte_size for index in range(facts.num_row_groups))
+        check_growth(packed, size)
+        self._batch_rows = max(1, min(_MOST_BATCH_ROWS, _BATCH_BYTES * facts.num_rows // max(size, 1)))
+
+    def batches(self, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        with _damage():
+            yield from self._file.iter_batches(self._batch_rows, columns=columns, use_threads=False)
+
+
+def records(batch: pa.RecordBatch, columns: list[str]) -> Iterator[dict[str, Any] | BadRow]:
+    cells = [_cells(batch.column(name)) for name in columns]
+    for row in zip(*cells, strict=True):
+        record = dict(zip(columns, row, strict=True))
+        fault = next((cell for cell in row if type(cell) is BadRow), None)
+        if fault:
+            yield BadRow(str(fault), cells={name: cell for name, cell in record.items() if type(cell) is not BadRow})
+        else:
+            yield record
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if pa.types.is_floating(column.type):
+        # By way of text, a 32-bit 0.1 stays 0.1. pandas writes NaN for a missing value.
+        return [None if text in (None, "nan") else float(text) for text in column.cast(pa.string()).to_pylist()]
+    try:
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
+    except (ValueError, OverflowError, LookupError):
+        return [_cell(scalar) for scalar in column]
+
+
+def _cell(scalar: pa.Scalar) -> Any:
+    try:
+        return scalar.as_py()
+    except UnicodeDecodeError:
+        return BadRow(NOT_UTF8)
+    except (ValueError, OverflowError, LookupError):
+        # Python's times have no nanoseconds and no year past 9999.
+        try:
+            return scalar.cast(pa.string()).as_py()
+        except pa.ArrowException:
+            return BadRow(f"holds a value of type {scalar.type} that has no form as text.")
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise BadFile(f"is not a whole Parquet file: {error}", "Write or copy the file again.") from error
