@@ -369,7 +369,8 @@ spec:
                         nullable: true
                   defaults:
                     description: 'Request fields for the rows that leave them out, such as max_tokens: 256. Kubernetes sorts
-                      the keys of an object, so a JSON schema whose order of properties matters belongs in the input file.'
+                      the keys of an object, and `kubectl apply` without --server-side drops those whose value is null. A
+                      JSON schema for which either matters belongs in the input file.'
                     type: object
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true

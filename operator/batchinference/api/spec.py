@@ -92,7 +92,8 @@ class Input(SpecModel):
     """A short list of requests, each like a line of the file. Set this or `uri`."""
     defaults: FreeForm = Field(default_factory=dict)
     """Request fields for the rows that leave them out, such as max_tokens: 256. Kubernetes sorts the keys of an
-    object, so a JSON schema whose order of properties matters belongs in the input file."""
+    object, and `kubectl apply` without --server-side drops those whose value is null. A JSON schema for which either
+    matters belongs in the input file."""
     on_invalid: Literal["Fail", "Skip"] = "Fail"
     """What a row that fails its checks does: fail the job before it asks for a GPU, or go to errors.jsonl."""
     order: Literal["prefix", "file"] = "prefix"
