@@ -43,6 +43,7 @@ _DEBIAN_PACKAGES = {
     "iproute2": ["ip"],
     "iptables": ["iptables"],
     "mmdebstrap": ["mmdebstrap"],
+    "prometheus": ["prometheus", "promtool"],  # conda-forge's has no promtool
     "util-linux": ["nsenter", "unshare"],
 }
 _MODEL_FILES = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]

@@ -1,0 +1,237 @@
+"""Good and bad specs. tests/api runs them through Python, and e2e/test_resource.py through a real API server."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+# Field paths such as "spec.model.name", and their new values.
+Edits = dict[str, Any]
+REMOVED: Any = object()
+
+
+def manifest(*edits: Edits) -> dict[str, Any]:
+    """The least that is valid, with the edits made in turn."""
+    resource: dict[str, Any] = {
+        "apiVersion": "batchinference.dev/v1alpha1",
+        "kind": "BatchInference",
+        "metadata": {"name": "reviews"},
+        "spec": {
+            "model": {"name": "org/model"},
+            "input": {"uri": "pvc://data/in.jsonl"},
+            "output": {"uri": "pvc://data/out"},
+        },
+    }
+    return edited(resource, *edits)
+
+
+def edited(resource: dict[str, Any], *edits: Edits) -> dict[str, Any]:
+    resource = copy.deepcopy(resource)
+    for path, value in (item for edit in edits for item in edit.items()):
+        *parents, name = path.split(".")
+        place = resource
+        for parent in parents:
+            place = place.setdefault(parent, {})
+        if value is REMOVED:
+            place.pop(name, None)
+        else:
+            place[name] = copy.deepcopy(value)
+    return resource
+
+
+@dataclass(frozen=True)
+class Bad:
+    edits: Edits
+    # What both refusals must name.
+    field: str
+    # Words of a rule's message. Faults of shape have none: each side puts those in its own words.
+    says: str = ""
+
+
+def args(*words: str) -> Edits:
+    return {"spec.model.extraArgs": list(words)}
+
+
+def sizes(gpus: int | None = None, tensor: int | None = None, pipeline: int | None = None) -> Edits:
+    return {
+        "spec.resources.gpus": gpus,
+        "spec.model.tensorParallelSize": tensor,
+        "spec.model.pipelineParallelSize": pipeline,
+    }
+
+
+JSON_SCHEMA = {
+    "type": "object",
+    "$defs": {"tag": {"enum": ["a", 1, 2.5, True, None]}},
+    "properties": {
+        "tags": {"type": "array", "items": {"$ref": "#/$defs/tag"}, "uniqueItems": True},
+        "metadata": {"anyOf": [{"type": "object", "properties": {}}, {"type": "null"}], "default": None},
+    },
+    "required": [],
+    "additionalProperties": False,
+}
+RESPONSE_FORMAT = {"type": "json_schema", "json_schema": {"name": "review", "schema": JSON_SCHEMA}}
+REQUEST = {"custom_id": "a", "body": {"messages": [{"role": "user", "content": "Hi"}]}}
+INLINE: Edits = {"spec.input.uri": REMOVED, "spec.input.requests": [REQUEST]}
+TABLE: Edits = {"spec.input.uri": "s3://data/reviews.csv", "spec.input.prompt": "Classify: {{ review }}"}
+FREE_FORM: Edits = INLINE | {
+    "spec.input.requests": [{"custom_id": "a", "body": {"response_format": RESPONSE_FORMAT, "stop": None}}],
+    "spec.input.defaults": {"response_format": RESPONSE_FORMAT, "logit_bias": {"17": -100}, "stop": None},
+    "spec.model.chatTemplateKwargs": {"enable_thinking": False, "documents": [{"title": {"a": {}}}]},
+    "spec.model.structuredOutputs": {"backend": "xgrammar"},
+    "spec.podTemplate": {
+        "metadata": {"labels": {"team": "a"}},
+        "spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]},
+    },
+}
+_SECRET = {"secretKeyRef": {"name": "s3", "key": "id"}}
+
+GOOD: dict[str, Edits] = {
+    "least": {},
+    "free-form fields": FREE_FORM,
+    "longest name": {"metadata.name": "a" * 63},
+    "name with dots": {"metadata.name": "reviews.v2"},
+    "nulls": {"spec.image": None, "spec.workers": None, "spec.timeouts": None, "spec.model.extraArgs": None},
+    "parsers": {
+        "spec.model.reasoningParser": "nemotron_v3",
+        "spec.model.toolCallParser": "qwen3_coder",
+        "spec.model.enableAutoToolChoice": True,
+    },
+    "weights on a volume": {"spec.model.uri": "pvc://models/a..b/c"},
+    "context that fits": {"spec.model.maxModelLen": -1},
+    "all of the GPU": {"spec.model.gpuMemoryUtilization": 1},
+    "flags": args("--kv-cache-dtype=fp8", "--block-size", "32", "-O3", "--no-enable-prefix-caching"),
+    "flags that begin like a field's": args("--tokenizer-mode=slow", "--reasoning-parser-plugin=/p.py"),
+    "flag with JSON": args('--hf-overrides={"rope_theta": 1000}', "--compilation-config", '{"mode": 0}'),
+    "dotted structured outputs": args("--structured-outputs-config.enable_in_reasoning=true"),
+    "inline": INLINE,
+    "uri beside no requests": {"spec.input.requests": []},
+    "table": TABLE | {"spec.input.systemPrompt": "Be brief.", "spec.input.idColumn": "id", "spec.input.format": "csv"},
+    "table to responses": TABLE | {"spec.input.systemPrompt": "Be brief.", "spec.input.endpoint": "/v1/responses"},
+    "table to embeddings": TABLE | {"spec.input.endpoint": "/v1/embeddings", "spec.output.format": "parquet"},
+    "glob in a bucket": {"spec.input.uri": "gs://data/part-*.jsonl", "spec.output.uri": "az://out/reviews"},
+    "config map": {"spec.input.uri": "configmap://prompts/in.jsonl", "spec.output.uri": "s3://out"},
+    "web": {"spec.input.uri": "https://example.com/a@b/in.jsonl?by=c@d"},
+    "CPU": sizes(gpus=0, tensor=3),
+    "GPUs alone": sizes(gpus=8),
+    "sizes alone": sizes(tensor=2, pipeline=2),
+    "GPUs that fit": sizes(gpus=4, tensor=2, pipeline=2),
+    "GPUs that the pipeline divides": sizes(gpus=6, pipeline=2),
+    "quantities as text": {"spec.resources.cpu": "500m", "spec.resources.memory": "1.5Gi"},
+    "quantities as numbers": {"spec.resources.cpu": 8, "spec.resources.memory": 2**36},
+    "other GPUs": {"spec.resources.gpuResource": "amd.com/gpu"},
+    "durations": {"spec.timeouts": {"deadline": "1h30m", "stall": "1.5s", "blocked": "500ms"}},
+    "pod fields": {
+        "spec.model.tokenSecretRef": {"name": "hub"},
+        "spec.env": [{"name": "A", "value": "1"}, {"name": "B", "valueFrom": _SECRET}, {"name": "EMPTY"}],
+        "spec.envFrom": [{"secretRef": {"name": "s3"}}, {"configMapRef": {"name": "more"}, "prefix": "X_"}],
+        "spec.nodeSelector": {"example.com/pool": "gpu"},
+        "spec.tolerations": [{"operator": "Exists"}],
+        "spec.imagePullSecrets": [{"name": "registry"}],
+    },
+    # The API server also limits what the rules cost as they run.
+    "largest": INLINE
+    | args(*(f"--flag-{n}=".ljust(4096, "x") for n in range(64)))
+    | {
+        "spec.model.structuredOutputs": {"backend": "xgrammar"},
+        "spec.input.requests": [REQUEST] * 1000,
+        "spec.env": [{"name": f"V{n}".rjust(253, "V")} for n in range(128)],
+    },
+}
+
+_ARGS = "spec.model.extraArgs"
+_GPUS = "spec.resources.gpus"
+
+
+def _set(field: str, value: object, says: str = "", beside: Edits | None = None) -> Bad:
+    return Bad((beside or {}) | {field: value}, field, says)
+
+
+BAD: dict[str, Bad] = {
+    "no spec": _set("spec", REMOVED),
+    "no model name": _set("spec.model.name", REMOVED),
+    "no output": _set("spec.output", REMOVED),
+    "empty model name": _set("spec.model.name", ""),
+    "misspelt field": _set("spec.model.toolParser", "hermes"),
+    "snake-case field": _set("spec.model.max_model_len", 4096),
+    "misspelt pod field": Bad({"spec.env": [{"name": "A", "vaule": "1"}]}, "spec.env[0].vaule"),
+    "pod spec without spec": Bad({"spec.podTemplate": {"containers": []}}, "spec.podTemplate"),
+    "number in quotes": _set("spec.workers", "2"),
+    "boolean in quotes": _set("spec.suspend", "true"),
+    "number for text": Bad({"spec.env": [{"name": "A", "value": 1}]}, "spec.env[0].value"),
+    "text for an object": _set("spec.input.defaults", "max_tokens=5"),
+    "text for a request": Bad(INLINE | {"spec.input.requests": ["Hi"]}, "spec.input.requests[0]"),
+    "no workers": _set("spec.workers", 0),
+    "unknown dtype": _set("spec.model.dtype", "fp16"),
+    "none of the GPU": _set("spec.model.gpuMemoryUtilization", 0),
+    "percent of the GPU": _set("spec.model.gpuMemoryUtilization", 90),
+    "too many requests": _set("spec.input.requests", [REQUEST] * 1001, beside=INLINE),
+    "long name": _set("metadata.name", "a" * 64, "at most 63 characters"),
+    "name in capitals": _set("metadata.name", "Reviews"),
+    "model name like a flag": _set("spec.model.name", "--help", "must not begin with a hyphen"),
+    "no context": _set("spec.model.maxModelLen", 0, "must be positive, or -1"),
+    "tool choice without a parser": _set("spec.model.enableAutoToolChoice", True, "needs spec.model.toolCallParser"),
+    "revision of a volume": _set("spec.model.revision", "main", "has no effect", {"spec.model.uri": "pvc://m/a"}),
+    "value before a flag": Bad(args("fp8"), _ARGS, "must begin with a flag"),
+    "flag and value in one word": Bad(args("--kv-cache-dtype fp8"), _ARGS, "--flag=value"),
+    "end of flags": Bad(args("--"), _ARGS, "--flag=value"),
+    "flag of a field": Bad(args("--tool-call-parser=hermes"), _ARGS, "set spec.model.toolCallParser instead"),
+    "flag with underscores": Bad(args("--max_model_len", "8"), _ARGS, "set spec.model.maxModelLen instead"),
+    "abbreviated flag": Bad(args("--trust-rem"), _ARGS, "set spec.model.trustRemoteCode instead"),
+    "short flag": Bad(args("-tp", "2"), _ARGS, "set spec.model.tensorParallelSize instead"),
+    "one-letter flag with its value": Bad(args("-qfp8"), _ARGS, "set spec.model.quantization instead"),
+    "negated flag": Bad(args("--no-enforce-eager"), _ARGS, "set spec.model.enforceEager instead"),
+    "dotted flag of a field": Bad(args("--default-chat-template-kwargs.a=1"), _ARGS, "chatTemplateKwargs instead"),
+    "dotted flag beside its field": Bad(
+        args("--structured-outputs-config.backend=guidance") | {"spec.model.structuredOutputs": {"backend": "auto"}},
+        _ARGS,
+        "would replace all of that field",
+    ),
+    "flag that takes the socket": Bad(args("--port=8000"), _ARGS, "private socket"),
+    "token as a flag": Bad(args("--hf-token=x"), _ARGS, "spec.model.tokenSecretRef"),
+    "data parallelism": Bad(args("-dp", "2"), _ARGS, "set spec.workers instead"),
+    "plain input path": _set("spec.input.uri", "in.jsonl", "must be pvc://claim/path"),
+    "input without TLS": _set("spec.input.uri", "http://example.com/in.jsonl", "https://host/path"),
+    "config map without a key": _set("spec.input.uri", "configmap://prompts", "configmap://name/key"),
+    "output to a config map": _set("spec.output.uri", "configmap://out/key", "must be pvc://claim/path"),
+    "output with a line break": _set("spec.output.uri", "s3://out/a\n", "must be pvc://claim/path"),
+    "weights on the web": _set("spec.model.uri", "https://example.com/model", "must be pvc://claim/path"),
+    "path out of the claim": _set("spec.output.uri", "pvc://data/a/../../b", "must stay inside the claim"),
+    "absolute path in a claim": _set("spec.input.uri", "pvc://data//etc/in.jsonl", "must stay inside the claim"),
+    "login in a URI": _set("spec.input.uri", "https://me:pw@example.com/in.jsonl", "must not hold a login"),
+    "no input": Bad({"spec.input.uri": REMOVED}, "spec.input", "exactly one of uri and requests"),
+    "no requests": Bad(INLINE | {"spec.input.requests": []}, "spec.input", "exactly one of uri and requests"),
+    "two inputs": Bad({"spec.input.requests": [REQUEST]}, "spec.input", "exactly one of uri and requests"),
+    "format of inline requests": _set("spec.input.format", "csv", "needs spec.input.uri", INLINE),
+    "prompt over inline requests": _set("spec.input.prompt", "{{ a }}", "needs spec.input.uri", INLINE),
+    "system prompt alone": _set("spec.input.systemPrompt", "Be brief.", "needs spec.input.prompt"),
+    "id column alone": _set("spec.input.idColumn", "id", "needs spec.input.prompt"),
+    "system prompt for embeddings": _set(
+        "spec.input.systemPrompt", "Be brief.", "no system message", TABLE | {"spec.input.endpoint": "/v1/embeddings"}
+    ),
+    "system prompt for completions": _set(
+        "spec.input.systemPrompt", "Be brief.", "no system message", TABLE | {"spec.input.endpoint": "/v1/completions"}
+    ),
+    "too few GPUs": Bad(sizes(gpus=2, tensor=2, pipeline=2), _GPUS, "must equal"),
+    "too many GPUs": Bad(sizes(gpus=4, tensor=2), _GPUS, "must equal"),
+    "GPUs that the pipeline does not divide": Bad(sizes(gpus=3, pipeline=2), _GPUS, "must equal"),
+    "no CPU": _set("spec.resources.cpu", 0, "positive quantity"),
+    "CPU in words": _set("spec.resources.cpu", "8 cores", "positive quantity"),
+    "CPU as a bare fraction": _set("spec.resources.cpu", 0.5),
+    "memory without a unit": _set("spec.resources.memory", 64, "with a unit"),
+    "memory in thousandths": _set("spec.resources.memory", "512m", "with a unit"),
+    "memory in GB": _set("spec.resources.memory", "64GB", "with a unit"),
+    "GPU name without a domain": _set("spec.resources.gpuResource", "gpu", "such as nvidia.com/gpu"),
+    "duration without a unit": _set("spec.timeouts.startup", "600", "positive duration"),
+    "duration as a number": _set("spec.timeouts.startup", 600),
+    "duration in days": _set("spec.timeouts.deadline", "2d", "positive duration"),
+    "no duration": _set("spec.timeouts.stall", "0s", "positive duration"),
+    "image with a space": _set("spec.image", "vllm/vllm-openai: v1", "must not hold a space"),
+    "reserved variable": Bad({"spec.env": [{"name": "BATCHINFERENCE_X"}]}, "spec.env[0].name", "are reserved"),
+    "variable twice": _set("spec.env", [{"name": "A"}, {"name": "A"}], "names a variable twice"),
+    "value and source": _set("spec.env", [{"name": "A", "value": "1", "valueFrom": _SECRET}], "only one of value"),
+    "empty source": _set("spec.env", [{"name": "A", "valueFrom": {}}], "exactly one of secretKeyRef"),
+    "two sources": _set(
+        "spec.envFrom", [{"secretRef": {"name": "a"}, "configMapRef": {"name": "b"}}], "exactly one of secretRef"
+    ),
+    "token twice": _set("spec.model.tokenSecretRef", {"name": "hub"}, "HF_TOKEN", {"spec.env": [{"name": "HF_TOKEN"}]}),
+}
