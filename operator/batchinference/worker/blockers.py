@@ -21,7 +21,8 @@ _SCRIPT = Path(__file__).with_name("blocker_check.py")
 _REPORT_LIMIT = 1 << 20
 _REPORTS = 2
 _PYTHON = re.compile(r"""[^\s'"]*\bpython[\d.]*t?(?=[\s'"]|$)""")
-_SUBJECT = re.compile(r'(spec\.[\w.]*\w)?[^"]{0,60}(?:"([^"]*)")?')
+_SUBJECT = re.compile(r'(spec\.[\w.]*\w)(?: "([^"]*)")?')
+_VAGUE = (Reason.ENGINE_CRASHED, Reason.STARTUP_TIMEOUT)
 # The check reads the model's config as if for the CPU. Whatever else fails there may work on a GPU.
 _SAME_ON_ANY_NODE = (
     Reason.UNSUPPORTED_MODEL,
@@ -44,7 +45,11 @@ async def find_blockers(
             async with _running(python, args, env) as output, asyncio.timeout(timeout):
                 for _ in range(_REPORTS):
                     report = json.loads(await output.readline())
-    return None if report is None else _problems(_masked(report, mask), [mask(arg) for arg in args])
+    try:
+        return _problems(_masked(report, mask), [mask(arg) for arg in args])
+    except (KeyError, TypeError):
+        # There is no report, or the image's Python is a wrapper that printed something else.
+        return None
 
 
 def merge(first: Problem, found: list[Problem]) -> list[Problem]:
@@ -53,7 +58,7 @@ def merge(first: Problem, found: list[Problem]) -> list[Problem]:
         return [first]
     # Of two that name the same thing, the check's is kept: it knows the version and every valid name.
     problems = {_subject(first): first} | {_subject(problem): problem for problem in found}
-    exact = [problem for problem in problems.values() if problem.reason != Reason.ENGINE_CRASHED]
+    exact = [problem for problem in problems.values() if problem.reason not in _VAGUE]
     return sorted(exact or problems.values(), key=lambda problem: problem.passing)
 
 
@@ -62,7 +67,7 @@ def _subject(problem: Problem) -> tuple[Reason | str | None, ...]:
     if problem.reason not in (Reason.INVALID_ENGINE_ARGUMENT, Reason.UNKNOWN_PARSER):
         return (problem.reason,)
     named = _SUBJECT.match(problem.message)
-    return (problem.reason, *named.groups()) if named and named[1] else (problem.reason, problem.message)
+    return (problem.reason, *named.groups()) if named else (problem.reason, problem.message)
 
 
 def _engine_python(env: Mapping[str, str]) -> str | None:

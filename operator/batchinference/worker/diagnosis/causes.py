@@ -9,6 +9,7 @@ from batchinference.worker.diagnosis.launch import Launch
 from batchinference.worker.diagnosis.rules import Evidence
 
 _AT_START = (
+    *model_causes.FIRST_RULES,
     *machine_causes.RULES,
     *setting_causes.RULES,
     *model_causes.RULES,

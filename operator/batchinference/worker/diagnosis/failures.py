@@ -4,7 +4,7 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from batchinference.worker.diagnosis.lines import LINE_LIMIT, Line
+from batchinference.worker.diagnosis.lines import LINE_LIMIT, Line, is_progress
 
 # The root cause is among the first fatal failures; the rest repeat it, once for each GPU.
 _MOST_FAILURES = 32
@@ -18,6 +18,7 @@ _FRAME = re.compile(r'\s+File "(?P<file>[^"]+)", line (?P<line>\d+)(?:, in (?P<f
 _GROUP_MARGIN = re.compile(r" {2,12}\| ?")
 _EXCEPTION = re.compile(r"(?:[\w<>]{1,60}\.){0,12}(?P<name>[A-Z_]\w{0,80}|error|gaierror|timeout)(?=: |:?$)")
 _NAMED_AS_ERROR = re.compile(r"(?:Error|Exception|Interrupt)$")
+_PYTHON_WARNING = re.compile(r"\S{1,300}:\d+: \w*Warning: ")
 # Deaths that Python prints no traceback for.
 _LAST_WORDS = re.compile(
     r"(?:vllm|\S{1,200}\.py)(?: serve)?: error: |\s*what\(\): |terminate called after throwing|Fatal Python error: "
@@ -93,6 +94,8 @@ class Failures:
             self._begin_lone(writer, line, text.strip(), fatal=True)
         elif _FATAL_HEADING.search(text, 0, 200) or _HARMLESS_HEADING.search(text, 0, 200):
             writer.heading, writer.message_lines = text[:200], 0
+        elif _PYTHON_WARNING.match(text) or is_progress(text):
+            writer.message_lines = 0
         elif writer.message_lines:
             writer.message_lines -= 1
             writer.raised.text = f"{writer.raised.text}\n{text}"[: 2 * LINE_LIMIT]
@@ -101,7 +104,8 @@ class Failures:
 
     def _writer(self, line: Line) -> _Writer:
         key = (line.process, line.origin)
-        writer = self._writers[key] = self._writers.pop(key, None) or _Writer()
+        # Moved to the end, so that the one forgotten is the one silent for longest.
+        writer = self._writers[key] = self._writers.pop(key) if key in self._writers else _Writer()
         if len(self._writers) > _MOST_WRITERS:
             del self._writers[next(iter(self._writers))]
         return writer

@@ -77,6 +77,6 @@ def flag_of(arg: str) -> str:
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     """A sentence with a space before it, or nothing."""
-    by_lower_case = {candidate.lower(): candidate for candidate in known if candidate != name}
+    by_lower_case = {candidate.lower(): candidate for candidate in sorted(known) if candidate != name}
     close = get_close_matches(name.lower()[:100], by_lower_case, n=1, cutoff=cutoff)
     return f' Did you mean "{by_lower_case[close[0]]}"?' if close else ""

@@ -142,6 +142,13 @@ def _corrupt(seen: Evidence) -> Problem:
     return Problem(Reason.CORRUPT_WEIGHTS, message, "" if seen.launch.from_folder else hint)
 
 
+@rule(r"^(?:Memory|Overflow|JSONDecode|UnicodeDecode)Error.*\nAt .* in \w*safetensors")
+def _no_header(seen: Evidence) -> Problem:
+    # The first eight bytes of any other file, read as the header's length, ask for exabytes.
+    message = f"{seen.launch.model_field} has a .safetensors file that holds no weights, such as a Git LFS pointer."
+    return Problem(Reason.CORRUPT_WEIGHTS, message)
+
+
 @rule(r"Invalid repository ID or local directory|Could not detect config format|No (?:supported )?config.{0,20} found")
 def _no_config(seen: Evidence) -> Problem:
     hint = "Point spec.model.uri at the folder that holds config.json." if seen.launch.from_folder else ""
@@ -159,6 +166,8 @@ def _no_tokenizer(seen: Evidence) -> Problem:
     return Problem(Reason.MODEL_NOT_FOUND, f"{_subject(seen)} has no tokenizer that vLLM can read.", hint)
 
 
+# This one looks like a fault of the machine.
+FIRST_RULES = (_no_header,)
 # The libraries word every failed download as a missing file in the end, so the hub's own answer is looked for first.
 RULES = (
     _rate_limited,

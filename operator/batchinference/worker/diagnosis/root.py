@@ -45,7 +45,7 @@ def diagnose(failures: Failures, launch: Launch, exit_code: int | None, last_lin
     failure = root_failure(failures, launch.served)
     if failure is None:
         return _unexplained(failures, launch, exit_code, last_line)
-    if problem := explain([_with_source(raised) for raised in _causes(failure)], launch):
+    if problem := explain([f"{_with_source(raised)}\nAt {raised.place}" for raised in _causes(failure)], launch):
         return problem
     text = _with_source(root_exception(failure))
     return Problem(Reason.ENGINE_CRASHED, one_line(f"vLLM {_died(launch)}: {text}", 400), passing=True)

@@ -205,7 +205,7 @@ def _parallelism(seen: Evidence) -> Problem:
     return Problem(Reason.INVALID_PARALLELISM, f"{setting} does not fit the model or the pod: {seen.quote()}")
 
 
-@rule(r"\d+ is not divisible by \d+|% (?:self\.)?tp_size == 0|tp_size % \S+ == 0")
+@rule(r"\d is not divisible by \d|% (?:self\.)?tp_size == 0|tp_size % \S+ == 0")
 def _uneven_layer(seen: Evidence) -> Problem | None:
     return _parallelism.explain(seen) if seen.launch.value("--tensor-parallel-size") not in (None, "1") else None
 
