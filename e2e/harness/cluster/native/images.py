@@ -1,5 +1,6 @@
 """Images for the native node, made from Debian's packages and this machine's files, with no registry."""
 
+import json
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -45,7 +46,8 @@ class ContainerdImages:
             options = ["--layers", "--isolation=chroot", "--pull-never", f"--build-arg=BASE={BASE_IMAGE}"]
             trust = f"--volume={CERTIFICATES}:{CERTIFICATES}:ro"  # pip in the build trusts what this machine trusts
             _buildah("build", *options, trust, f"--tag={name}", context)
-            _buildah("push", "--disable-compression", name, f"oci:{layout}:{name.rpartition(':')[2]}")
+            _stock_lower_layers(name, layout / "blobs/sha256")
+            _buildah("push", name, f"oci:{layout}:{name.rpartition(':')[2]}")
             self._load(name, layout)
 
     def add_engine(self, name: str) -> None:
@@ -125,6 +127,18 @@ def _ensure_base_image() -> None:
         _buildah("add", container, _base_layer(), "/")
         _buildah("config", f"--env={PATH}", container)
         _buildah("commit", "--rm", container, BASE_IMAGE)
+
+
+def _stock_lower_layers(name: str, blobs: Path) -> None:
+    """buildah compresses every layer anew on each push to a layout, unless it finds the layer there uncompressed."""
+    layers = json.loads(_buildah("inspect", "--type=image", name))["OCIv1"]["rootfs"]["diff_ids"]
+    files = {layer.removeprefix("sha256:") for layer in layers[:-1]}
+    if missing := [file for file in files if not (blobs / file).exists()]:
+        blobs.mkdir(parents=True, exist_ok=True)
+        with _scratch() as scratch:
+            _buildah("push", "--disable-compression", name, f"dir:{scratch}")
+            for file in missing:
+                (scratch / file).rename(blobs / file)
 
 
 def _buildah(*arguments: str | Path) -> str:
