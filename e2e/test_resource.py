@@ -92,10 +92,12 @@ def test_a_nested_json_schema_survives_storage(copy, verb):
     assert edited(read, FREE_FORM) == read
 
 
-def test_client_side_apply_drops_only_the_nulls_outside_lists(copy):
+def test_client_side_apply_drops_only_keys_whose_value_is_null(copy):
+    def without_nulls(fields: Resource) -> Resource:
+        return {key: value for key, value in fields.items() if value is not None}
+
     stored = copy.send(manifest(FREE_FORM, {"metadata.name": uuid.uuid4().hex}), "apply")
-    nulls = ["stop", "response_format.json_schema.schema.properties.metadata.default"]
-    assert edited(stored, FREE_FORM, {f"spec.input.defaults.{path}": REMOVED for path in nulls}) == stored
+    assert json.loads(json.dumps(edited(stored, FREE_FORM)), object_hook=without_nulls) == stored
 
 
 def test_the_status_is_stored_whole_and_shown_in_columns(copy):

@@ -95,6 +95,7 @@ def test_a_missing_file_is_named(tmp_path):
         ({"spec.zzz": 2}, "spec.zzz: unknown field."),
         ({"spec.model": "org/model"}, "spec.model: must be an object"),
         ({"spec.model.revision": 123}, "spec.model.revision: must be text; put the value in quotes"),
+        ({"spec.workers": "2"}, "spec.workers: must be a whole number, without quotes"),
         ({"spec.resources.cpu": 0.5}, 'spec.resources.cpu: a fraction needs quotes, as in "0.5"'),
     ],
 )

@@ -18,7 +18,7 @@ def test_a_bad_spec_is_refused_by_its_field(case):
         parse(manifest(bad.edits))
     first = caught.value.problems[0]
     assert first.reason is Reason.INVALID_SPEC
-    assert bad.field in first.message
+    assert first.message.startswith(bad.field)
     assert bad.says in first.message
 
 

@@ -1076,9 +1076,11 @@ spec:
                     type: integer
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
-          message: metadata.name may have at most 63 characters, because it becomes the value of a label
+          message: may have at most 63 characters, because it becomes the value of a label
+          fieldPath: .metadata.name
         - rule: self.metadata.name.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
-          message: metadata.name takes lower-case letters and digits, with hyphens or dots between them
+          message: takes lower-case letters and digits, with hyphens or dots between them
+          fieldPath: .metadata.name
         - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
             : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?model.?name] == [dyn(oldSelf).spec.?model.?name]'
           message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,

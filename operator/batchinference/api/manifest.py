@@ -63,6 +63,9 @@ def _describe(error: ErrorDetails) -> str:
             return f"{place}: must not be empty"
         case "string_type" if isinstance(error["input"], int | float):
             return f"{place}: must be text; put the value in quotes"
+        case "int_type" | "float_type" | "bool_type" if isinstance(error["input"], str):
+            wanted = {"int_type": "a whole number", "float_type": "a number", "bool_type": "true or false"}
+            return f"{place}: must be {wanted[error['type']]}, without quotes"
     return f"{place}: " + error["msg"].removeprefix("Value error, ").replace("Input should", "must")
 
 

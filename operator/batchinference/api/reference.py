@@ -62,7 +62,7 @@ def _rules() -> Iterator[str]:
     yield "## Rules"
     yield "The API server and `batchinference validate` refuse a spec that breaks one of these."
     rows = [
-        (f"`{f'{rule.path}.{rule.blame}'.strip('.') or 'metadata.name'}`", _sentence(rule.message))
+        (f"`{f'{rule.path}.{rule.blame}'.strip('.')}`", _sentence(rule.message))
         for rule in rules()
         if not rule.path.endswith("extraArgs[]")
     ]
@@ -123,7 +123,7 @@ def _listed(words: Iterable[str], conjunction: str) -> str:
 
 
 def _sentence(text: str) -> str:
-    return f"{text}." if "." in text.split()[0] else f"{text[0].upper()}{text[1:]}."
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def _table(heads: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

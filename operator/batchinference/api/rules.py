@@ -78,13 +78,15 @@ def _name_rules() -> Iterator[Rule]:
         "",
         "size(self.metadata.name) <= 63",
         lambda resource: len(resource.metadata.name) <= 63,
-        "metadata.name may have at most 63 characters, because it becomes the value of a label",
+        "may have at most 63 characters, because it becomes the value of a label",
+        blame="metadata.name",
     )
     yield Rule(
         "",
         f"self.metadata.name.matches(r'^{name}$')",
         lambda resource: re.fullmatch(name, resource.metadata.name),
-        "metadata.name takes lower-case letters and digits, with hyphens or dots between them",
+        "takes lower-case letters and digits, with hyphens or dots between them",
+        blame="metadata.name",
     )
 
 
