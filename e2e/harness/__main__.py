@@ -44,6 +44,16 @@ def around(*command: str) -> None:
     sys.exit(code)
 
 
+def demo() -> None:
+    """Run the quickstart, then a job that fails, and leave the cluster running."""
+    # Imported here so that `down` works even when the package under development does not import.
+    from harness.demo import show
+
+    show(cluster.select())
+    print("\n`make down` removes the cluster. To look around first:")
+    up()
+
+
 def down() -> None:
     """Remove the cluster, its volumes and its images."""
     chosen = cluster.select()
@@ -61,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="harness")
     parser.set_defaults(arguments=[])
     commands = parser.add_subparsers(required=True)
-    for command in (up, load, around, down, clean):
+    for command in (up, load, around, demo, down, clean):
         options = commands.add_parser(command.__name__, help=command.__doc__)
         options.set_defaults(command=command)
         if command is around:

@@ -71,30 +71,45 @@ class Space:
     def __init__(self, cluster: Cluster, operator: Operator | None = None, name: str | None = None) -> None:
         self.cluster, self.operator = cluster, operator
         self.name = name or f"test-{secrets.token_hex(4)}"
-        self._folder = cluster.volumes / self.name
+        # New even if the name is not: on kind, `remove` may have had to leave files behind.
+        self._folder = cluster.volumes / (f"{name}-{secrets.token_hex(4)}" if name else self.name)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        self.cluster.kubectl("create", "--filename=-", input=json.dumps(manifests.restricted_namespace(self.name)))
         try:
-            # Pods are refused until the controller manager has made this.
-            account = self.cluster.kubectl_command(f"--namespace={self.name}", "get", "serviceaccount/default")
-            until(lambda: succeeds(*account), f"the service account of {self.name}")
-            if self.operator:
-                self._watch  # noqa: B018 (a history starts with the namespace)
+            self.create()
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._cleanup:
-            self.cluster.kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")
-            # A terminating namespace takes no new pods, and Kubernetes would give these their full grace period.
-            self.kubectl("delete", "pods", "--all", "--grace-period=1", "--timeout=30s", check=False)
-            self.cluster.kubectl("delete", "persistentvolumes", f"--selector=namespace={self.name}", "--wait=false")
+        self.close()
+        self.remove()
+
+    def create(self) -> None:
+        self.cluster.kubectl("create", "--filename=-", input=json.dumps(manifests.restricted_namespace(self.name)))
+        # Pods are refused until the controller manager has made this.
+        account = self.cluster.kubectl_command(f"--namespace={self.name}", "get", "serviceaccount/default")
+        until(lambda: succeeds(*account), f"the service account of {self.name}")
+        if self.operator:
+            self._watch  # noqa: B018 (a history starts with the namespace)
+
+    def close(self) -> None:
+        """Stops the watch and the S3 server, and leaves the cluster as it is."""
+        self._cleanup.close()
+
+    def remove(self, *, wait: bool = False) -> None:
+        """Returns when the pods have gone, or with `wait` when the name can be used again."""
+        self.cluster.kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")
+        # A terminating namespace takes no new pods, and Kubernetes would give these their full grace period.
+        self.kubectl("delete", "pods", "--all", "--grace-period=1", "--timeout=30s", check=False)
+        if wait:
+            self.cluster.kubectl("wait", f"namespace/{self.name}", "--for=delete", "--timeout=120s")
+        self.cluster.kubectl("delete", "persistentvolumes", f"--selector=namespace={self.name}", f"--wait={wait}")
         # On kind, what pods wrote belongs to another user, and goes with the cluster.
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for folder in self.cluster.volumes.glob(f"{self.name}*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def kubectl(self, *arguments: str | Path, input: str | None = None, check: bool = True) -> str:
         """Returns standard output. With `check=False`, a failure returns kubectl's message instead of raising."""
@@ -116,14 +131,14 @@ class Space:
     def status(self, name: str) -> Status:
         return _status(self.get(name))
 
-    def volume(self, name: str = "data") -> Path:
+    def volume(self, name: str = "data", claim: Manifest | None = None) -> Path:
         """Returns the folder behind pvc://NAME, which any user may write to. The first call makes the claim."""
         folder = self._folder / name
         if not folder.exists():
             folder.mkdir(parents=True)
             folder.chmod(0o777)
             volume = manifests.host_volume(self.name, name, folder)
-            self.apply(volume, manifests.claim_of(volume))
+            self.apply(volume, claim or manifests.claim_of(volume))
             self.kubectl("wait", f"persistentvolumeclaim/{name}", "--for=jsonpath={.status.phase}=Bound")
         return folder
 
