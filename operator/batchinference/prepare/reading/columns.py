@@ -93,7 +93,7 @@ class Columns:
             common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
             for part, _ in self._stored():
                 if name in part.column_names:
-                    part[name].cast(common)
+                    _cast(part[name], common)
         except _MISFIT:
             return pa.string()
         return common if len(str(common)) <= _LONGEST_TYPE else pa.string()
@@ -124,7 +124,19 @@ def _fitted(part: pa.Table, rows: int, field: pa.Field) -> pa.Array:
     column = part[field.name]
     if field.type == pa.string() != column.type and not pa.types.is_temporal(column.type):
         return pa.array(map(_text, column.to_pylist()), pa.string())
-    return column.cast(field.type)
+    return _cast(column, field.type)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | pa.Array:
+    if column.type == kind:
+        return column
+    cast = column.cast(kind)
+    try:
+        cast.validate()
+    except pa.ArrowInvalid:
+        # Arrow's cast breaks a list that holds only nulls.
+        return pa.array(column.to_pylist(), kind)
+    return cast
 
 
 def _text(cell: Any) -> str | None:

@@ -31,9 +31,10 @@ _FOREIGN = (
 # What another code page looks like when it is read as Windows-1252: whole words of accents, a sign inside a word, a
 # capital accent after a small letter, or the first half of a UTF-8 character.
 _NOT_WESTERN = re.compile(
-    r"[\ufffd]|[\xc0-\xff]{4}|[^\x00-\x7f\xa0\u2010-\u2027]{5}|[\xfe\xff]{2}|[\xc2\xc3](?![A-Za-z])|\xe2\u20ac"
-    r"|[a-z][\xc0-\xd6\xd8-\xde\u0152\u0160\u0178\u017d\u0192\u02c6\u201a\u2021]"
-    r"|[A-Za-z][\xa1-\xa6\xa8\xac\xaf\xb1\xb3\xb6\xb8\xb9\xbc-\xbf\u201e\u2030][a-z]"
+    r"\ufffd|[\xc0-\xff]{4}|[^\x00-\x7f\xa0\xb7\u2013\u2014\u2018\u2019\u201c\u201d\u2022\u2026]{5}"
+    r"|[\xfe\xff]{2}|[\xc2\xc3](?![A-Za-z])|\xe2\u20ac"
+    r"|(?<!\\)[a-z][\xc0-\xd6\xd8-\xde\u0152\u0160\u0178\u017d\u0192\u02c6\u201a\u2021]"
+    r"|(?<!\\)[A-Za-z][\xa1-\xa6\xa8\xac\xaf\xb1\xb3\xb6\xb8\xb9\xbc-\xbf\u201e\u2030][a-z]"
 )
 
 
@@ -47,7 +48,7 @@ def utf8(blocks: Iterator[bytes], warn: Callable[[str], None]) -> Iterator[bytes
         return _line_feeds(_transcoded(chain([first], blocks), encoding))
     if first.startswith(codecs.BOM_UTF8):
         return _line_feeds(chain([first.removeprefix(codecs.BOM_UTF8)], blocks))
-    if b"\0" in first[:64]:
+    if first[:64].count(0) > 4:
         raise BadFile("is not text, or is in an encoding that cannot be told.", _SAVE)
     return _unmarked(_line_feeds(chain([first], blocks)), warn)
 

@@ -47,19 +47,19 @@ def _header(
             continue
         widths = Counter(len(below.cells) for below in records[index + 1 :])
         fits = not widths or widths.most_common(1)[0][0] <= len(record.cells)
-        ranked.append(((known, fits, len(record.cells) > 1, -index), index))
+        ranked.append(((known, fits, -index), index))
     if not ranked:
         return None
     rank, index = max(ranked)
     cells, line = records[index]
-    agreeing = sum(len(below.cells) == len(cells) for below in records[index + 1 :])
+    below = records[index + 1 :]
+    agreeing = sum(len(record.cells) == len(cells) for record in below)
     is_spaced = delimiter != "\t" and len(cells) > 1 and sample[line - 1].count(f"{delimiter} ") == len(cells) - 1
     # Unnamed columns at the end count only if some row fills them: spreadsheets write many that none does.
-    below = records[index + 1 :]
     room = len(next(csv.reader([sample[line - 1]], delimiter=delimiter)))
     width = max([len(cells), *(min(len(record.cells), room) for record in below)])
     header = Header(delimiter, cells + [""] * (width - len(cells)), line, index > 0, is_spaced)
-    return (rank[0], rank[2], agreeing if len(cells) > 1 else 0, len(cells)), header
+    return (rank[0], agreeing if len(cells) > 1 else -1, len(cells)), header
 
 
 def _records(sample: list[str], start: int, delimiter: str) -> list[_Record]:

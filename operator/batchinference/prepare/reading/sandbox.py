@@ -3,14 +3,15 @@
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import Any
 
-from jinja2 import ChainableUndefined, StrictUndefined, Undefined
+from jinja2 import ChainableUndefined, StrictUndefined, Undefined, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 from batchinference.prepare.reading import limits
 from batchinference.prepare.reading.values import as_text
@@ -50,20 +51,26 @@ def check_size(size: int) -> None:
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(("*", "**", "%"))
+    intercepted_binops = frozenset(("*", "**", "%", "+"))
 
     def __init__(self) -> None:
         super().__init__(undefined=Absent, keep_trailing_newline=True, finalize=_printed)
         self.steps = 0
         # A job resumes only if its input gives the same prompts again.
         del self.filters["random"], self.globals["lipsum"]
-        self.globals["range"] = self._range
+        self.filters |= {"_counted": self._counted, "_sized": _sized}
         self.tests["none"] = lambda value: value is None or value is EMPTY
         # Jinja's own is for web pages: it escapes <, & and all that is not ASCII, and sorts keys.
         self.filters["tojson"] = _to_json
         self.filters["format"] = lambda text, *args, **named: _percent(str(text), named or args)
         for name in _PADDING_FILTERS:
             self.filters[name] = _with_small_numbers(self.filters[name])
+
+    def bounded(self, tree: nodes.Template) -> nodes.Template:
+        """Jinja has no hook for a loop's turns or for `~`, so checks are put into the template itself."""
+        _Bounds().visit(tree)
+        tree.set_environment(self)
+        return tree
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """In row.items, a column named items comes before the method."""
@@ -77,6 +84,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         raise SecurityError(f"{attribute} is not allowed in a template")
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
+        __self._step()
         if getattr(__obj, "__name__", None) in _PADDING_METHODS:
             __obj = _with_small_numbers(__obj)
         return super().call(__context, __obj, *args, **kwargs)
@@ -90,19 +98,37 @@ class Sandbox(ImmutableSandboxedEnvironment):
             for repeated, times in ((left, right), (right, left)):
                 if isinstance(repeated, str | list | tuple) and isinstance(times, int):
                     check_size(len(repeated) * times * (1 if isinstance(repeated, str) else 8))
-        return super().call_binop(context, operator, left, right)
+        return _sized(super().call_binop(context, operator, left, right))
 
     def _checked(self, obj: Any, attribute: str) -> Any:
         if attribute in ("format", "format_map") and isinstance(obj, str):
             _check_widths(obj)
         return super().getattr(obj, attribute)
 
-    def _range(self, *args: int) -> range:
-        numbers = range(*args)
-        self.steps += len(numbers)
+    def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self._step()
+            yield item
+
+    def _step(self) -> None:
+        self.steps += 1
         if self.steps > limits.TEMPLATE_STEPS:
-            raise SecurityError(f"it loops more than the limit of {limits.TEMPLATE_STEPS:,} times for a row")
-        return numbers
+            raise SecurityError(f"it takes more than the limit of {limits.TEMPLATE_STEPS:,} steps for a row")
+
+
+class _Bounds(NodeTransformer):
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        node.iter = nodes.Filter(node.iter, "_counted", [], [], None, None, lineno=node.lineno)
+        return self.generic_visit(node)
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        return nodes.Filter(self.generic_visit(node), "_sized", [], [], None, None, lineno=node.lineno)
+
+
+def _sized(value: Any) -> Any:
+    if isinstance(value, str | list | tuple):
+        check_size(len(value))
+    return value
 
 
 def _printed(value: Any) -> str:

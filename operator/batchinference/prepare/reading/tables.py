@@ -39,7 +39,7 @@ class Table:
             self.wanted.setdefault(self._id_column, "spec.input.idColumn")
         self._seen: dict[str, None] = {}
         self._bind = lru_cache(maxsize=1024)(self._work_out_binding)
-        self._without_id = 0
+        self._without_id = self._without_text = 0
 
     def columns_used(self, columns: Sequence[str]) -> list[str]:
         """Raises BadFile unless each name in the settings means exactly one of the columns."""
@@ -64,6 +64,8 @@ class Table:
                 custom_id = record[columns[self._id_column]] if self._id_column in columns else None
                 self._without_id += custom_id is None or custom_id == ""
             variables = {name: EMPTY if record[column] is None else record[column] for name, column in columns.items()}
+            if self._prompt.columns and all(variables.get(name, EMPTY) in ("", EMPTY) for name in self._prompt.columns):
+                self._without_text += 1
             variables |= absent
             if self._uses_row:
                 variables[ROW] = _Cells(record, columns)
@@ -81,6 +83,9 @@ class Table:
             self._check_known((name for name in self.wanted if not names.matches(name, self._seen)), list(self._seen))
 
     def finish(self) -> None:
+        if self._without_text:
+            message = f"each column that it uses is empty in {self._without_text:,} of the rows."
+            self._notes.add("spec.input.prompt", message, always=True)
         if self._without_id:
             message = f"it is empty in {self._without_id:,} of the rows, which got ids of the form row-1."
             self._notes.add("spec.input.idColumn", message, always=True)

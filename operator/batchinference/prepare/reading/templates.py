@@ -24,7 +24,7 @@ class Template:
             # A column may well be called range or namespace.
             sandbox.globals = {name: value for name, value in sandbox.globals.items() if name in called}
             variables = meta.find_undeclared_variables(tree)
-            self._template = sandbox.from_string(tree)
+            self._template = sandbox.from_string(sandbox.bounded(tree))
         except TemplateSyntaxError as error:
             hint = 'Correct the template. Write a column with a space in its name as {{ row["Review Text"] }}.'
             raise refusal(f"{self.field} line {error.lineno} is not valid Jinja: {error.message}", hint) from None

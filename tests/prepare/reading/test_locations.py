@@ -1,0 +1,193 @@
+import gzip
+import json
+import ssl
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import trustme
+
+from batchinference.prepare.reading import Source
+from batchinference.protocol.config import Prepare
+from batchinference.protocol.reasons import ProblemError, Reason
+from batchinference.storage.patience import Patience
+
+TREE = [
+    *(
+        "data/b.jsonl",
+        "data/a.jsonl",
+        "data/sub/c d%20é.JSONL",
+        "data/_extra.jsonl",
+        "data-old/z.jsonl",
+        "odd[1].jsonl",
+    ),
+    *("data/_SUCCESS", "data/.a.jsonl.crc", "data/_temporary/0.jsonl", "data/.git/x.jsonl", "data/README.md"),
+    *("data/out/.batchinference/run/0", "data/out/results.jsonl", "data/out/summary.json"),
+]
+ALL_DATA = ["data/_extra.jsonl", "data/a.jsonl", "data/b.jsonl", "data/sub/c d%20é.JSONL"]
+
+
+def request(text):
+    return json.dumps({"prompt": text}).encode() + b"\n"
+
+
+@pytest.fixture(params=["volume", "s3"])
+def root(request, tmp_path, monkeypatch):
+    """A location in which each file of TREE holds its own name as a prompt."""
+    files = {key: json.dumps({"prompt": key}).encode() for key in TREE}
+    if request.param == "volume":
+        for key, content in files.items():
+            (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / key).write_bytes(content)
+        return str(tmp_path)
+    minio = request.getfixturevalue("minio")
+    for name, value in minio.env.items():
+        monkeypatch.setenv(name, value)
+    bucket = minio.make_bucket()
+    store = minio.store(bucket)
+    for key, content in files.items():
+        store.put(key, content)
+    return f"s3://{bucket}"
+
+
+def test_files_folders_and_globs(read, root):
+    expected = {
+        "data/b.jsonl": ["data/b.jsonl"],
+        "odd[1].jsonl": ["odd[1].jsonl"],
+        "data/out/results.jsonl": ["data/out/results.jsonl"],
+        "data/*/results.jsonl": ["data/out/results.jsonl"],
+        "data": ALL_DATA,
+        "data/": ALL_DATA,
+        "data/*.jsonl": ALL_DATA[:3],
+        "data/**/*.jsonl": ALL_DATA,
+        "data/[b-z].json?": ["data/b.jsonl"],
+        "data-*": ["data-old/z.jsonl"],
+        "": ["data-old/z.jsonl", *ALL_DATA, "odd[1].jsonl"],
+    }
+    assert {path: read.at(f"{root}/{path}").prompts for path in expected} == expected
+
+
+def test_a_folder_is_one_input(read, root):
+    got = read.at(f"{root}/data")
+    assert got.ids == ["row-1", "row-2", "row-3", "row-4"]
+    assert got.source.describe(got.rows[3].place) == "sub/c d%20é.JSONL line 1"
+    assert got.warnings.startswith("README.md: not read")
+
+
+def test_missing_input(read, root):
+    for path, words in {
+        "data/a": "does not exist",
+        "gone/a.jsonl": "does not exist",
+        "data/*.csv": "matches no input files",
+        "data/out": "holds no input files",
+    }.items():
+        problem = read.refusal(lambda path=path: read.at(f"{root}/{path}", uri="pvc://claim/x"), Reason.INPUT_NOT_FOUND)
+        assert problem.message.startswith(f"pvc://claim/x {words}")
+
+
+def test_a_config_map_mount_is_read_once(read, tmp_path):
+    (tmp_path / "..2026_01_01").mkdir()
+    (tmp_path / "..2026_01_01/in.jsonl").write_bytes(request("a"))
+    (tmp_path / "..data").symlink_to("..2026_01_01")
+    (tmp_path / "in.jsonl").symlink_to("..data/in.jsonl")
+    (tmp_path / "circle").symlink_to(".")
+    assert read.at(tmp_path).prompts == read.at(tmp_path / "in.jsonl").prompts == ["a"]
+
+
+def test_a_broken_link_in_a_folder_is_not_passed_over(read, tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(request("a"))
+    (tmp_path / "b.jsonl").symlink_to("gone")
+    assert "b.jsonl" in read.refusal(lambda: read.at(tmp_path), Reason.INPUT_NOT_FOUND).message
+
+
+def test_an_empty_part_is_a_warning_and_each_broken_part_is_a_problem(read, tmp_path):
+    (tmp_path / "0.jsonl").touch()
+    (tmp_path / "1.jsonl").write_bytes(request("a"))
+    assert read.at(tmp_path).warnings == "0.jsonl: holds no rows."
+    for name in ("2.jsonl.gz", "3.jsonl.gz"):
+        (tmp_path / name).write_bytes(gzip.compress(request("a"))[:-5])
+    with pytest.raises(ProblemError) as raised:
+        read.at(tmp_path)
+    assert [problem.message.split()[0] for problem in raised.value.problems] == ["2.jsonl.gz", "3.jsonl.gz"]
+
+
+def test_reads_of_a_volume_are_watched_and_the_callers_time_is_not(tmp_path):
+    class Watching(Patience):
+        begun = current = 0
+
+        @contextmanager
+        def waiting(self, reason, uri):
+            self.begun, self.current = self.begun + 1, self.current + 1
+            with super().waiting(reason, uri) as wait:
+                yield wait
+            self.current -= 1
+
+    path, patience = tmp_path / "in.jsonl", Watching(5)
+    path.write_bytes(request("x" * (1 << 20)) * 3)
+    source = Source(Prepare({"uri": "in"}, str(path), "m", False, {}, "", 1), tmp_path, patience, lambda _: None)
+    begun, current = zip(*((patience.begun, patience.current) for _ in source), strict=True)
+    assert begun[0] < begun[1] < begun[2]
+    assert current == (0, 0, 0)
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """A TLS server on the loopback address. It gives `replies` in turn, and then the last one for ever."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            self.wfile.write(server.replies.pop(0) if server.replies[1:] else server.replies[0])
+
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("no_proxy", "*")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.asked, server.url = [], f"https://127.0.0.1:{server.server_port}/my in.jsonl?v=hush%2Bhush"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def reply(status, body=b"", header=""):
+    return f"HTTP/1.1 {status} X\r\n{header or f'Content-Length: {len(body)}'}\r\n\r\n".encode() + body
+
+
+BODY = request("a") + request("b")
+# Both end at a line's end, so only the transfer shows that something is missing.
+CUT = reply(200, request("a"), f"Content-Length: {len(BODY)}")
+CUT_CHUNKS = reply(200, b"%x\r\n%b\r\n" % (len(request("a")), request("a")), "Transfer-Encoding: chunked")
+
+
+def test_a_download_rides_out_faults_and_follows_redirects(read, web):
+    web.replies = [reply(503), CUT, CUT_CHUNKS, reply(302, header="Location: /moved"), reply(200, gzip.compress(BODY))]
+    got = read.at(web.url)
+    assert got.prompts == ["a", "b"]
+    assert got.source.describe(got.rows[0].place) == "my in.jsonl line 1"
+    assert web.asked == ["/my%20in.jsonl?v=hush%2Bhush"] * 4 + ["/moved"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "words", "passing"), [(reply(404), "status 404", False), (CUT, "cut short", True)], ids=["404", "cut"]
+)
+def test_a_failed_download_is_named_without_its_query(read, web, answer, words, passing):
+    web.replies = [answer]
+    problem = read.refusal(lambda: read.at(web.url, patience=0.5), Reason.INPUT_NOT_FOUND)
+    assert words in problem.message
+    assert "hush" not in problem.message
+    assert problem.passing == passing
+
+
+def test_a_redirect_to_plain_http_is_refused(read, web):
+    web.replies = [reply(302, header=f"Location: http://127.0.0.1:{web.server_port}/")]
+    assert "not https://" in read.refusal(lambda: read.at(web.url), Reason.INPUT_NOT_FOUND).message
+
+
+def test_an_untrusted_certificate_is_refused(read, web, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
+    assert "not trusted" in read.refusal(lambda: read.at(web.url), Reason.INPUT_NOT_FOUND).message
+    assert not web.asked
