@@ -158,6 +158,12 @@ def test_wordings(exception, reason, passing, words):
     assert diagnose(traceback(exception)) == problem
 
 
+def test_an_older_generation_is_not_offered_for_a_new_architecture():
+    refusal = "ValueError: Model architectures ['Qwen9MoeForCausalLM'] are not supported for now. Supported "
+    problem = diagnose(traceback(refusal + "architectures: dict_keys(['Qwen3MoeForCausalLM'])"))
+    assert problem.message.endswith('"Qwen9MoeForCausalLM", which is not in this image\'s vLLM.')
+
+
 def test_every_field_is_known_by_its_flag():
     assert {setting.flag: to_camel(setting.field) for setting in SETTINGS} == FIELDS
 
@@ -176,6 +182,24 @@ def test_every_field_is_known_by_its_flag():
 )
 def test_decoys_are_passed_over(decoy):
     assert diagnose(decoy + fatal("KeyError: 'gate'") + decoy + WRAPPERS).message.endswith("KeyError: 'gate'")
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("vllm: error: unrecognized arguments: --x\n", '"--x" is not a flag'),
+        (traceback("KeyError: 'gate'"), "KeyError"),
+        (logged("Loading", level="INFO"), "SIGKILL"),
+    ],
+)
+def test_a_warning_from_before_logging_is_set_up_is_passed_over(ending, words):
+    warning = "Module x was found but failed to import\n" + traceback("ModuleNotFoundError: No module named 'x'")
+    assert words in diagnose(warning + ending, -9).message
+
+
+def test_an_uncaught_exception_outranks_what_fails_on_the_way_out():
+    uncaught = traceback("KeyError: 'gate'").replace(":\n", ':\n  File "/bin/vllm", line 10, in <module>\n', 1)
+    assert "KeyError" in diagnose(uncaught + logged("Bye", level="INFO") + traceback("OSError: closed")).message
 
 
 def test_processes_that_write_at_once_are_kept_apart():
@@ -211,7 +235,7 @@ def test_a_failed_inspection_is_explained_by_the_error_logged_before_it():
 def test_an_error_that_a_process_survived_does_not_explain_its_death():
     survived = logged(traceback("ModuleNotFoundError: No module named 'x'")) + logged("Loading", level="INFO")
     problem = diagnose(survived + WRAPPERS.replace("{}", "{'EngineCore': -9}"))
-    assert problem.message == "vLLM failed to start: it was killed by SIGKILL."
+    assert problem.message == "vLLM failed to start: an engine process was killed by SIGKILL."
 
 
 def test_neither_start_up_nor_a_refused_request_explains_a_crash():
@@ -220,6 +244,13 @@ def test_neither_start_up_nor_a_refused_request_explains_a_crash():
     problem = diagnose(refused + asgi + ENGINE_DEAD, 0, before_serving=fatal(OOM))
     assert (problem.reason, problem.passing) == (Reason.ENGINE_CRASHED, True)
     assert "logged no cause" in problem.message
+
+
+def test_an_error_that_the_engine_served_on_after_does_not_explain_a_crash():
+    error = logged(traceback("ValueError: bad grammar"), "EngineCore pid=2")
+    statistics = logged("Engine 000: Avg generation throughput: 9.0 tokens/s", "APIServer pid=1", "INFO")
+    assert "bad grammar" in diagnose(error + statistics + ENGINE_DEAD, 0, before_serving="").message
+    assert "bad grammar" not in diagnose(error + statistics * 2 + ENGINE_DEAD, 0, before_serving="").message
 
 
 def test_running_out_of_memory_while_serving_is_worth_another_try():

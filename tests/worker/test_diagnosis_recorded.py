@@ -31,6 +31,7 @@ PERMANENT = {
     "hub_no_revision": (Reason.MODEL_NOT_FOUND, 'spec.model.revision "v9"'),
     "hub_offline": (Reason.MODEL_NOT_FOUND, "HF_HUB_OFFLINE"),
     "hub_gated": (Reason.MODEL_ACCESS_DENIED, '"acme/gated" is gated', "spec.model.tokenSecretRef"),
+    "hub_bad_token": (Reason.MODEL_ACCESS_DENIED, "refuses the token in spec.model.tokenSecretRef"),
     "hub_forbidden": (Reason.MODEL_ACCESS_DENIED, "HTTP 403"),
     "weights_are_a_pointer": (Reason.CORRUPT_WEIGHTS, "Git LFS pointer"),
     "weights_cut_short": (Reason.CORRUPT_WEIGHTS, "deserializing header"),

@@ -1,4 +1,6 @@
-"""Provokes failures of real vLLM and records their logs here: `PYTHONPATH=tests:e2e python record.py [NAME...]`.
+"""Provokes failures of real vLLM and records their logs here.
+
+    PYTHONPATH=tests:e2e python tests/worker/logs/record.py [NAME...]
 
 A log's first line is the command and its second the exit code. Paths are those of a pod, and outer frames are dropped.
 """
@@ -41,6 +43,7 @@ CASES = {
     "hub_private": Case(hub="private"),
     "hub_no_revision": Case(["--revision=v9"], hub="no-revision"),
     "hub_forbidden": Case(hub="forbidden"),
+    "hub_bad_token": Case(hub="bad-token", env={"HF_TOKEN": "not-a-token"}),
     "hub_down": Case(hub="down"),
     "hub_offline": Case(hub="unknown", env={"HF_HUB_OFFLINE": "1"}),
     "no_config": Case(files={"config.json": None}),

@@ -15,6 +15,11 @@ _MOST_MESSAGE_LINES = 150
 _TRACEBACK = re.compile(r"(?:  \+ Exception Group )?Traceback \(most recent call last\):")
 _LINK = re.compile(r"The above exception was the direct cause|During handling of the above exception")
 _FRAME = re.compile(r'\s+File "(?P<file>[^"]+)", line (?P<line>\d+)(?:, in (?P<function>\S+))?')
+# Only an uncaught exception's traceback reaches back to where the process began. The lack of a prefix proves nothing:
+# until its logging is set up, vLLM 0.35 prints harmless tracebacks without one.
+_ENTRY_FRAME = re.compile(r'\s+File "[^"]+(?:(?<!\.py)", line \d+, in <module>|", line \d+, in _bootstrap)$')
+_WINDING_DOWN = re.compile(r"shut|exited|terminat|Finished server|HTTP/1", re.IGNORECASE)
+_STATISTICS = "Avg generation throughput"
 _GROUP_MARGIN = re.compile(r" {2,12}\| ?")
 _EXCEPTION = re.compile(r"(?:[\w<>]{1,60}\.){0,12}(?P<name>[A-Z_]\w{0,80}|error|gaierror|timeout)(?=: |:?$)")
 _NAMED_AS_ERROR = re.compile(r"(?:Error|Exception|Interrupt)$")
@@ -48,13 +53,14 @@ class Raised:
     source: str = ""
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure:
     """A chain of exceptions, oldest first."""
 
     process: str
-    fatal: bool
     chain: list[Raised] = field(default_factory=list)
+    # Lines of statistics logged since.
+    age: int = 0
 
 
 @dataclass
@@ -73,7 +79,7 @@ class _Writer:
 class Failures:
     def __init__(self) -> None:
         self.fatal: list[Failure] = []
-        # Logged errors after which their process did nothing more. They explain a death that gives no cause itself.
+        # Other errors after which their process did nothing more. They explain a death that gives no cause itself.
         self.suspects: deque[Failure] = deque(maxlen=_MOST_FAILURES)
         self._writers: dict[tuple[str, str], _Writer] = {}
 
@@ -89,6 +95,8 @@ class Failures:
             writer.linked, writer.message_lines = True, 0
             writer.raised = Raised("", caused="direct cause" in text)
         elif writer.in_frames:
+            if writer.failure and not line.origin and _ENTRY_FRAME.match(text):
+                self._uncaught(writer.failure)
             _read_frame(writer, text)
         elif _LAST_WORDS.match(text) or _WORKER_DIED.search(text):
             self._begin_lone(writer, line, text.strip(), fatal=True)
@@ -100,7 +108,9 @@ class Failures:
             writer.message_lines -= 1
             writer.raised.text = f"{writer.raised.text}\n{text}"[: 2 * LINE_LIMIT]
         elif (found := _EXCEPTION.match(text)) and _NAMED_AS_ERROR.search(found["name"]):
-            self._begin_lone(writer, line, text[found.start("name") :], fatal=_is_fatal(writer.heading, line))
+            self._begin_lone(
+                writer, line, text[found.start("name") :], fatal=bool(_FATAL_HEADING.search(writer.heading))
+            )
 
     def _writer(self, line: Line) -> _Writer:
         key = (line.process, line.origin)
@@ -113,15 +123,27 @@ class Failures:
     def _carried_on(self, line: Line) -> None:
         if (writer := self._writers.get((line.process, ""))) and not writer.in_frames:
             writer.message_lines = 0
-        if line.level == "INFO" and self.suspects and "shut" not in line.text[:80].lower():
-            others = [failure for failure in self.suspects if failure.process != line.process]
-            self.suspects = deque(others, maxlen=_MOST_FAILURES)
+        if line.level != "INFO" or not self.suspects or _WINDING_DOWN.search(line.text, 0, 200):
+            return
+        if _STATISTICS in line.text:
+            # A serving engine's processes are silent, but the server logs this every 10 s, and once more as it dies.
+            for failure in self.suspects:
+                failure.age += 1
+            kept = [failure for failure in self.suspects if failure.age < 2]
+        else:
+            kept = [failure for failure in self.suspects if failure.process not in (line.process, "")]
+        self.suspects = deque(kept, maxlen=_MOST_FAILURES)
+
+    def _uncaught(self, failure: Failure) -> None:
+        if failure in self.suspects and len(self.fatal) < _MOST_FAILURES:
+            self.suspects.remove(failure)
+            self.fatal.append(failure)
 
     def _begin_traceback(self, writer: _Writer, line: Line) -> None:
         if not writer.linked:
             writer.raised = Raised("")
         if not (writer.linked and writer.failure):
-            self._begin(writer, line, _is_fatal(writer.heading, line))
+            self._begin(writer, line, bool(_FATAL_HEADING.search(writer.heading)))
         writer.in_frames, writer.linked, writer.message_lines = True, False, 0
 
     def _begin_lone(self, writer: _Writer, line: Line, text: str, fatal: bool) -> None:
@@ -130,17 +152,13 @@ class Failures:
         writer.linked, writer.message_lines = False, 3
 
     def _begin(self, writer: _Writer, line: Line, fatal: bool) -> Failure:
-        failure = writer.failure = Failure(line.process, fatal)
+        failure = writer.failure = Failure(line.process)
         if fatal and len(self.fatal) < _MOST_FAILURES:
             self.fatal.append(failure)
         elif not fatal and not _HARMLESS_HEADING.search(writer.heading):
             self.suspects.append(failure)
         writer.heading = ""
         return failure
-
-
-def _is_fatal(heading: str, line: Line) -> bool:
-    return not _HARMLESS_HEADING.search(heading) and (not line.origin or bool(_FATAL_HEADING.search(heading)))
 
 
 def _read_frame(writer: _Writer, text: str) -> None:

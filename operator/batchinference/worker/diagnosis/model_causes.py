@@ -7,7 +7,7 @@ from batchinference.worker.diagnosis.launch import did_you_mean
 from batchinference.worker.diagnosis.rules import Evidence, rule
 
 # Most architectures end in ForCausalLM, so any two are much alike.
-_ARCHITECTURE_LIKENESS = 0.9
+_ARCHITECTURE_LIKENESS = 0.93
 _TOKEN_HINT = "Put a token that may read the model in the Secret that spec.model.tokenSecretRef names."
 _NETWORK_HINT = "Check the pod's network and any proxy in spec.env, or keep the weights nearby with spec.model.uri."
 
@@ -104,7 +104,9 @@ def _remote_code(seen: Evidence) -> Problem | None:
 @rule(r"Model architectures \[(.{1,300}?)\] are not supported")
 def _architecture(seen: Evidence) -> Problem:
     name = seen.groups[0].split(",")[0].strip("'\"")
-    known = re.findall(r"'(\w+)'", seen.find(r"Supported architectures: ([^\]]*)"))
+    supported = re.findall(r"'(\w+)'", seen.find(r"Supported architectures: ([^\]]*)"))
+    # Another number is another generation of the model, and no slip of the hand.
+    known = [other for other in supported if re.findall(r"\d", other) == re.findall(r"\d", name)]
     message = f'{seen.launch.model_field} has the architecture "{name}", which is not in {seen.launch.vllm}.'
     return Problem(Reason.UNSUPPORTED_MODEL, message + did_you_mean(name, known, _ARCHITECTURE_LIKENESS))
 

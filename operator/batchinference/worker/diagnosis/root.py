@@ -25,12 +25,12 @@ _MEMORY_HINT = "If it happens again, raise spec.resources.memory: the kernel kil
 
 
 def root_failure(failures: Failures, served: bool) -> Failure | None:
-    fatal = [failure for failure in failures.fatal if _causes(failure)]
-    if fatal:
-        return min(fatal, key=lambda failure: bool(_KNOCK_ON.search(_causes(failure)[-1].text, 0, 500)))
     # While it serves, the API server logs a traceback for each request that it refuses.
-    suspects = [failure for failure in failures.suspects if not served or _in_engine(failure)]
-    return next((failure for failure in reversed(suspects) if _causes(failure)), None)
+    suspects = [failure for failure in reversed(failures.suspects) if not (served and _in_server(failure))]
+    for candidates in (failures.fatal, suspects):
+        if with_cause := [failure for failure in candidates if _causes(failure)]:
+            return min(with_cause, key=lambda failure: bool(_KNOCK_ON.search(_causes(failure)[-1].text, 0, 500)))
+    return None
 
 
 def root_exception(failure: Failure) -> Raised:
@@ -52,7 +52,8 @@ def diagnose(failures: Failures, launch: Launch, exit_code: int | None, last_lin
 
 
 def _unexplained(failures: Failures, launch: Launch, exit_code: int | None, last_line: str) -> Problem:
-    wrappers = "\n".join(raised.text[:1000] for failure in failures.fatal for raised in failure.chain)
+    chains = (failure.chain for failure in (*failures.fatal, *failures.suspects) if not _causes(failure))
+    wrappers = "\n".join(raised.text[:1000] for chain in chains for raised in chain)
     child = _CHILD_SIGNAL.search(wrappers)
     # The signal that the main process died of may only be the worker's own clean-up.
     number = int(child[1]) if child else -exit_code if exit_code and exit_code < 0 and not wrappers else 0
@@ -63,10 +64,13 @@ def _unexplained(failures: Failures, launch: Launch, exit_code: int | None, last
         return Problem(Reason.INCOMPATIBLE_IMAGE, one_line(f"spec.image cannot run vllm: {last_line}", 400))
     hint = ""
     if number:
-        what = f"it was killed by {_signal_name(number)}."
+        what = f"{'an engine process' if child else 'it'} was killed by {_signal_name(number)}."
         hint = _MEMORY_HINT if number in (signal.SIGKILL, signal.SIGBUS) else ""
     elif wrappers:
-        what, hint = f"an engine process died and logged no cause ({one_line(wrappers, 120)}).", _MEMORY_HINT
+        what, hint = (
+            f"an engine process died and logged no cause ({one_line(wrappers.splitlines()[0], 120)}).",
+            _MEMORY_HINT,
+        )
     else:
         what = "it logged no error" if exit_code is None else f"it exited with code {exit_code} and logged no error"
         what += f". Its last line: {last_line}" if last_line else "."
@@ -88,8 +92,8 @@ def _headline(text: str) -> str:
     return "\n".join(text[:1000].split("\n")[: 2 if text.startswith("ValidationError") else 1])
 
 
-def _in_engine(failure: Failure) -> bool:
-    return bool(failure.process) and not failure.process.lower().startswith("apiserver")
+def _in_server(failure: Failure) -> bool:
+    return failure.process.lower().startswith("apiserver")
 
 
 def _died(launch: Launch) -> str:

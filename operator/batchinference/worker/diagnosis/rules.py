@@ -41,7 +41,7 @@ class Evidence:
         start = self.text.rfind("\n", 0, at or self.match.start()) + 1
         line = self.text[start : start + 2000].partition("\n")[0]
         line = _PYDANTIC_DETAIL.sub("", _EXCEPTION_NAME.sub("", line))
-        return one_line(" ".join(re.split(r"(?<=[.!])\s+(?=[A-Z])", line)[:sentences]), 280).rstrip(".:") + "."
+        return one_line(" ".join(re.split(r"(?<=[.!])\s+(?=[A-Z])", line)[:sentences]), 280).rstrip(".:!") + "."
 
 
 @dataclass(frozen=True)
