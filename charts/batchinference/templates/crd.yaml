@@ -879,7 +879,7 @@ spec:
                 items:
                   type: string
               progress:
-                description: Stored rows out of all rows, for display.
+                description: Answers out of all rows, for display.
                 type: string
               requests:
                 description: Row counts, of stored rows only.
@@ -1044,6 +1044,9 @@ spec:
                     description: When the current Job became due.
                     type: string
                     format: date-time
+                  jobSeen:
+                    description: Whether the current Job has existed, so that its absence means that someone deleted it.
+                    type: boolean
                   run:
                     description: The run that prepare opened in the stored state, or 0 before there is one.
                     type: integer
@@ -1052,6 +1055,11 @@ spec:
                     type: string
                   resumed:
                     description: The counts that were already stored when the run began.
+                    type: object
+                    additionalProperties:
+                      type: integer
+                  resumedErrors:
+                    description: The commonest errors among them.
                     type: object
                     additionalProperties:
                       type: integer
@@ -1074,6 +1082,9 @@ spec:
                   repairs:
                     description: Times that finalize found rows missing and sent the job back to compute them.
                     type: integer
+                  published:
+                    description: Whether this attempt's output files are in place.
+                    type: boolean
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: may have at most 63 characters, because it becomes the value of a label

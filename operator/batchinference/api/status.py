@@ -8,6 +8,8 @@ from pydantic import ConfigDict, Field
 
 from batchinference.api.base import ApiModel
 
+StageName = Literal["prepare", "preflight", "infer", "finalize"]
+
 
 class Phase(StrEnum):
     PENDING = "Pending"
@@ -108,18 +110,22 @@ class Execution(StatusModel):
     """The version of this record."""
     spec_hash: str = ""
     """Identifies the spec of the current attempt."""
-    stage: Literal["prepare", "preflight", "infer", "finalize"] | None = None
+    stage: StageName | None = None
     """The stage whose Job should exist."""
     serial: int = 0
     """Counts the Jobs made for this resource, and ends the name of the current one."""
     stage_time: datetime | None = None
     """When the current Job became due."""
+    job_seen: bool = False
+    """Whether the current Job has existed, so that its absence means that someone deleted it."""
     run: int = 0
     """The run that prepare opened in the stored state, or 0 before there is one."""
     output_hash: str = ""
     """Identifies the output that `run` is in."""
     resumed: dict[str, int] = Field(default_factory=dict)
     """The counts that were already stored when the run began."""
+    resumed_errors: dict[str, int] = Field(default_factory=dict)
+    """The commonest errors among them."""
     crashes: dict[str, int] = Field(default_factory=dict)
     """Crashes in a row without progress, by pod index."""
     counted_pods: list[str] = Field(default_factory=list)
@@ -128,6 +134,8 @@ class Execution(StatusModel):
     """When the job began to wait, by the name of the timeout that applies."""
     repairs: int = 0
     """Times that finalize found rows missing and sent the job back to compute them."""
+    published: bool = False
+    """Whether this attempt's output files are in place."""
 
 
 class Status(StatusModel):
@@ -144,7 +152,7 @@ class Status(StatusModel):
     warnings: list[str] = Field(default_factory=list)
     """What may make the answers other than you expect."""
     progress: str | None = None
-    """Stored rows out of all rows, for display."""
+    """Answers out of all rows, for display."""
     requests: Requests = Field(default_factory=Requests)
     """Row counts, of stored rows only."""
     workers: Workers = Field(default_factory=Workers)

@@ -1,0 +1,56 @@
+"""The operator's Prometheus metrics. No label carries a job's name, so their number is bounded."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from batchinference.api.status import Phase, Status
+from batchinference.protocol.report import Report
+from batchinference.storage.tally import GPU_SECONDS
+
+_TOKENS = ("input", "cached", "output", "reasoning")
+_OUTCOMES = ("completed", "failed")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self.leader = Gauge("batchinference_leader", "1 on the replica that holds the Lease.", registry=self._registry)
+        self._states: dict[str, tuple[str, str]] = {}
+        self._jobs = Gauge("batchinference_jobs", "Resources.", ["phase", "reason"], registry=self._registry)
+        self.seconds = Histogram("batchinference_reconcile_seconds", "Time of one pass.", registry=self._registry)
+        self.errors = Counter("batchinference_reconcile_errors", "Passes that failed.", registry=self._registry)
+        self._rows = self._counter("rows", "Rows stored.", "outcome", _OUTCOMES)
+        self._tokens = self._counter("tokens", "Tokens of the stored answers.", "kind", _TOKENS)
+        self._gpu = self._counter("gpu_seconds", "GPU time that workers held.", "state", tuple(GPU_SECONDS))
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def standing(self, uid: str, status: Status | None) -> None:
+        """None for a resource that is gone, or no longer ours to count."""
+        if before := self._states.pop(uid, None):
+            self._jobs.labels(*before).dec()
+        if status:
+            self._states[uid] = status.phase.value, status.reason or ""
+            self._jobs.labels(*self._states[uid]).inc()
+
+    def written(self, old: Status, new: Status) -> None:
+        # Rows that an earlier run stored, or that finalize fills in for a job that ended early, are no new work.
+        if old.attempt != new.attempt or not (old.execution.stage == "infer" or old.phase is Phase.FINALIZING):
+            return
+        for outcome in _OUTCOMES:
+            self._rows.labels(outcome).inc(max(getattr(new.requests, outcome) - getattr(old.requests, outcome), 0))
+        for kind in _TOKENS:
+            field = f"{kind}_tokens"
+            self._tokens.labels(kind).inc(max(getattr(new.usage, field) - getattr(old.usage, field), 0))
+
+    def polled(self, old: Report, new: Report) -> None:
+        for state, name in GPU_SECONDS.items():
+            self._gpu.labels(state).inc(max(new.counts.get(name, 0) - old.counts.get(name, 0), 0))
+
+    def _counter(self, name: str, text: str, label: str, values: tuple[str, ...]) -> Counter:
+        counter = Counter(f"batchinference_{name}", text, [label], registry=self._registry)
+        # A series that appears with its first increase has no rate.
+        for value in values:
+            counter.labels(value)
+        return counter

@@ -1,0 +1,26 @@
+"""The names and labels of what the controller creates."""
+
+import re
+from typing import Any
+
+from batchinference.api.spec import GROUP, BatchInference
+
+Json = dict[str, Any]
+
+NAME, UID, STAGE, RUN = (f"{GROUP}/{label}" for label in ("name", "uid", "stage", "run"))
+# A change of this annotation starts a finished job again, as an edit of its spec does.
+ATTEMPT = f"{GROUP}/attempt"
+KUEUE = "kueue.x-k8s.io/"
+QUEUE = f"{KUEUE}queue-name"
+MAIN, INSTALLER = "worker", "install-worker"
+
+OUR_NAME = re.compile(r"-(prepare|preflight|infer|finalize)-\d+(-|$)")
+
+
+def stem(resource: BatchInference) -> str:
+    """Short enough that a Job's name and a pod's index fit in a host name. The uid tells long names apart."""
+    return f"{resource.metadata.name[:36].replace('.', '-')}-{resource.metadata.uid[:5] or '00000'}"
+
+
+def job_name(resource: BatchInference, stage: str, serial: int) -> str:
+    return f"{stem(resource)}-{stage}-{serial}"

@@ -1,0 +1,117 @@
+"""From the Jobs, pods and events of one resource to an Observation. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from batchinference.controller import causes, names
+from batchinference.controller.names import Json
+from batchinference.controller.views import JobState, Observation, PodState, PodView, Wait
+from batchinference.protocol.reasons import Problem, Reason
+from batchinference.protocol.report import Exit, Report, Result
+
+# A kubelet that is up confirms the end of a pod within seconds of its grace period.
+LOST_AFTER = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class Children:
+    jobs: list[Json] = field(default_factory=list)
+    pods: list[Json] = field(default_factory=list)
+    events: Mapping[str, list[Json]] = field(default_factory=dict)  # warnings, by the uid of their object
+    polls: Mapping[str, Report] = field(default_factory=dict)  # by pod uid, and only if the last poll was answered
+
+    def job(self, name: str | None) -> Json | None:
+        return next((job for job in self.jobs if job["metadata"]["name"] == name and not deleted_at(job)), None)
+
+    def pods_of(self, job: Json) -> list[Json]:
+        pods = [pod for pod in self.pods if owner_uid(pod) == job["metadata"]["uid"]]
+        return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+    def view(self, pod: Json, now: datetime) -> PodView:
+        uid = pod["metadata"]["uid"]
+        return view_pod(pod, self.events.get(uid, []), self.polls.get(uid), now)
+
+
+def observe(children: Children, job_name: str | None, now: datetime) -> Observation:
+    job = children.job(job_name)
+    if job is None:
+        leftovers = [children.view(pod, now) for pod in children.pods if not ended(pod)]
+        usual = Wait("scheduling", Problem(Reason.UNSCHEDULABLE, "Waiting for earlier pods to stop"), usual=True)
+        return Observation(wait=next((pod.wait for pod in leftovers if pod.wait), usual) if leftovers else None)
+    pods = children.pods_of(job)
+    views = [children.view(pod, now) for pod in pods]
+    wait = None
+    if (
+        len({view.index for view in views if view.live or view.state is PodState.SUCCEEDED})
+        < job["spec"]["completions"]
+    ):
+        newest = max((pod["metadata"]["creationTimestamp"] for pod in pods), default="")
+        for event in children.events.get(job["metadata"]["uid"], ()):
+            if event["reason"] == "FailedCreate" and event["time"] >= newest:
+                wait = causes.refusal(event["message"])
+    return Observation(job_state(job), views, wait, queued=names.QUEUE in job["metadata"]["labels"])
+
+
+def job_state(job: Json) -> JobState:
+    true = {c["type"] for c in job["status"].get("conditions") or () if c["status"] == "True"}
+    if true & {"Complete", "SuccessCriteriaMet"}:
+        return JobState.COMPLETE
+    if true & {"Failed", "FailureTarget"}:
+        return JobState.FAILED
+    return JobState.QUEUED if job["spec"].get("suspend") else JobState.ACTIVE
+
+
+def view_pod(pod: Json, events: list[Json], poll: Report | None, now: datetime) -> PodView:
+    metadata, state = pod["metadata"], causes.main_state(pod)
+    has_engine = metadata["labels"].get(names.STAGE) in ("infer", "preflight")
+    index = int(metadata["labels"].get("batch.kubernetes.io/job-completion-index", 0))
+    view = PodView(metadata["uid"], index, PodState.RUNNING, poll)
+    if "terminated" in state or ended(pod):
+        return _view_end(view, pod, events, has_engine)
+    if deleted_at(pod):
+        lost = causes.node_lost(pod, "does not stop, and is being removed") if is_lost(pod, now) else None
+        return replace(view, state=PodState.STOPPING, wait=lost)
+    if "running" not in state:
+        return replace(view, state=PodState.WAITING, report=None, wait=causes.waiting(pod, events, has_engine))
+    ready, seen_ready = causes.condition(pod, "Ready"), causes.main_status(pod).get("ready", False)
+    # Of a node that is gone, the control plane changes the pod's condition and leaves its containers as they were.
+    if poll is None and seen_ready and ready.get("status") == "False" and ready.get("reason") != "ContainersNotReady":
+        return replace(view, state=PodState.WAITING, wait=causes.node_lost(pod, "is out of reach"))
+    serving = poll.serving if poll else seen_ready and metadata["labels"].get(names.STAGE) == "infer"
+    return replace(view, serving=serving)
+
+
+def _view_end(view: PodView, pod: Json, events: list[Json], has_engine: bool) -> PodView:
+    end = causes.main_state(pod).get("terminated", {})
+    report = Report.decode(end.get("message", ""))
+    if report and report.result is Result.FAILED and report.problems:
+        return replace(view, state=PodState.FAILED, report=report)
+    if report and report.result not in (Result.WORKING, Result.DRAINED, Result.FAILED):
+        return replace(view, state=PodState.SUCCEEDED, report=report)
+    problem = causes.node_trouble(pod)
+    disturbed = deleted_at(pod) or causes.condition(pod, "DisruptionTarget").get("status") == "True"
+    if not problem and (disturbed or end.get("exitCode") == Exit.DRAINED or pod["status"].get("reason")):
+        return replace(view, state=PodState.DISRUPTED, report=report)
+    problem = problem or causes.silent_end(pod, events, has_engine)
+    report = replace(report or Report(), result=Result.FAILED, problems=[problem]).tidied()
+    return replace(view, state=PodState.FAILED, report=report)
+
+
+def ended(pod: Json) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def is_lost(pod: Json, now: datetime) -> bool:
+    """A deletion's time is the end of its grace period."""
+    at = deleted_at(pod)
+    return at is not None and not ended(pod) and now >= at + LOST_AFTER
+
+
+def deleted_at(obj: Json) -> datetime | None:
+    text = obj["metadata"].get("deletionTimestamp")
+    return datetime.fromisoformat(text) if text else None
+
+
+def owner_uid(obj: Json) -> str | None:
+    return next((owner["uid"] for owner in obj["metadata"].get("ownerReferences", ()) if owner.get("controller")), None)

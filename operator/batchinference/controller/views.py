@@ -1,0 +1,68 @@
+"""What is known of a stage's processes, in terms that hold for pods and for a local run."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+from batchinference.protocol.reasons import Problem
+from batchinference.protocol.report import Report
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Something keeps a pod from running. `problem` is what the job fails with when the timeout is over."""
+
+    timeout: Literal["scheduling", "blocked", "startup"]
+    problem: Problem
+    # The usual course of things, such as an image being pulled, is shown as an activity and not as a problem.
+    usual: bool = False
+
+
+class PodState(Enum):
+    WAITING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    DISRUPTED = auto()  # evicted, preempted or deleted
+
+
+@dataclass(frozen=True)
+class PodView:
+    uid: str
+    index: int
+    state: PodState
+    # Its last word if it has ended, and otherwise its answer to the last poll. A failed pod always has problems.
+    report: Report | None = None
+    serving: bool = False
+    wait: Wait | None = None
+
+    @property
+    def live(self) -> bool:
+        return self.state in (PodState.WAITING, PodState.RUNNING, PodState.STOPPING)
+
+
+class JobState(Enum):
+    ABSENT = auto()
+    QUEUED = auto()
+    ACTIVE = auto()
+    COMPLETE = auto()
+    FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Of the Job that the status calls for."""
+
+    job: JobState = JobState.ABSENT
+    pods: list[PodView] = field(default_factory=list)  # oldest first
+    # What keeps the Job, or a pod of it, from being created.
+    wait: Wait | None = None
+    # Set if the Job must make way for a new one, such as for a change of size that it cannot take.
+    outdated: bool = False
+    # A queue decides when this Job's pods come back, and a new Job would lose its place.
+    queued: bool = False
+    # The furthest that each index of this run has come, in any Job.
+    tallies: dict[int, Report] = field(default_factory=dict)
+    # An earlier job that is using the same output.
+    rival: str | None = None
