@@ -1,0 +1,3 @@
+from batchinference.cli.main import main
+
+main()

@@ -1,0 +1,130 @@
+"""Processes in the place of a Job and its pods."""
+
+import asyncio
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import aiohttp
+
+from batchinference.controller.polling import ask
+from batchinference.controller.views import JobState, PodState, PodView
+from batchinference.protocol.config import POD_UID, Config
+from batchinference.protocol.reasons import Problem, Reason
+from batchinference.protocol.report import Report, Result
+
+_MODULES = {"prepare": "prepare", "preflight": "worker", "infer": "worker", "finalize": "finalize"}
+_GRACE_SECONDS = 30
+_RESTART_SECONDS = 1.0
+
+
+class Process:
+    def __init__(self, stage: str, index: int, config: Config, env: dict[str, str], logs: Path) -> None:
+        uid = uuid.uuid4().hex[:12]
+        self._scratch = Path(config.scratch, uid)
+        self._scratch.mkdir()
+        self._config = replace(config, scratch=str(self._scratch), report_path=str(self._scratch / "report"))
+        self._heard = time.monotonic()
+        self.view = PodView(uid, index, PodState.RUNNING)
+        self.ended_at = 0.0
+        own = {POD_UID: uid, "JOB_COMPLETION_INDEX": str(index), **self._config.to_env()}
+        with (logs / f"{stage}-{index}.log").open("ab") as log:
+            # A session of its own, so that Ctrl-C reaches only the runner, which then drains it.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"batchinference.{_MODULES[stage]}"],
+                env=env | own,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    async def watch(self, http: aiohttp.ClientSession) -> None:
+        """Keeps `view` up to date until the process has ended."""
+        polling = asyncio.create_task(self._poll(http))
+        try:
+            while self._process.poll() is None:
+                await asyncio.sleep(0.02)
+        finally:
+            polling.cancel()
+            await self._stop()
+            self._read_end()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    async def _poll(self, http: aiohttp.ClientSession) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            report = None
+            with suppress(OSError, ValueError):
+                port = int((self._scratch / "port").read_text())
+                report = await ask(http, f"127.0.0.1:{port}", self.view.uid)
+            self.view = replace(self.view, report=report or self.view.report, serving=bool(report and report.serving))
+            # What a pod's liveness probe does.
+            if report:
+                self._heard = time.monotonic()
+            elif time.monotonic() - self._heard > max(self._config.stall, 20):
+                self._process.kill()
+
+    async def _stop(self) -> None:
+        self._process.send_signal(signal.SIGTERM)
+        self._process.send_signal(signal.SIGCONT)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._process.poll() is None:
+            if time.monotonic() > deadline:
+                self._process.kill()
+            await asyncio.sleep(0.02)
+
+    def _read_end(self) -> None:
+        path = Path(self._config.report_path)
+        report = Report.decode(path.read_bytes()) if path.exists() else None
+        if report is None:
+            code = self._process.returncode
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with exit code {code}"
+            problem = Problem(Reason.STAGE_CRASHED, f"A process of the job {how}.", "Read its log.", passing=True)
+            report = replace(self.view.report or Report(), result=Result.FAILED, problems=[problem])
+        states = {Result.FAILED: PodState.FAILED, Result.DRAINED: PodState.DISRUPTED}
+        self.view = replace(
+            self.view, state=states.get(report.result, PodState.SUCCEEDED), report=report, serving=False
+        )
+        self.ended_at = time.monotonic()
+
+
+class LocalJob:
+    """Keeps a process running for each index until that index has succeeded."""
+
+    def __init__(self, size: int, start: Callable[[int], Process], http: aiohttp.ClientSession) -> None:
+        self._size, self._start, self._http = size, start, http
+        self._processes: list[Process] = []
+        self._watchers: list[asyncio.Task[None]] = []
+
+    @property
+    def pods(self) -> list[PodView]:
+        return [process.view for process in self._processes]
+
+    @property
+    def state(self) -> JobState:
+        done = sum(pod.state is PodState.SUCCEEDED for pod in self.pods)
+        return JobState.COMPLETE if done == self._size else JobState.ACTIVE
+
+    def replenish(self) -> None:
+        newest = {process.view.index: process for process in self._processes}
+        for index in range(self._size):
+            last = newest.get(index)
+            replaceable = last and last.view.state in (PodState.FAILED, PodState.DISRUPTED)
+            if last is None or (replaceable and time.monotonic() - last.ended_at > _RESTART_SECONDS):
+                self._processes.append(self._start(index))
+                self._watchers.append(asyncio.create_task(self._processes[-1].watch(self._http)))
+
+    async def stop(self) -> None:
+        # A task that is cancelled before its first step never runs its clean-up.
+        await asyncio.sleep(0)
+        for watcher in self._watchers:
+            watcher.cancel()
+        await asyncio.gather(*self._watchers, return_exceptions=True)

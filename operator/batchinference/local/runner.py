@@ -1,0 +1,93 @@
+"""The loop of `batchinference run`."""
+
+import asyncio
+import os
+import signal
+import socket
+import tempfile
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import aiohttp
+
+from batchinference.api.spec import BatchInference
+from batchinference.api.status import Phase, Status
+from batchinference.controller import figures, polling
+from batchinference.controller.decide import decide
+from batchinference.controller.tasks import pod_count, stage_config
+from batchinference.controller.views import Observation
+from batchinference.local import setting
+from batchinference.local.processes import LocalJob, Process
+from batchinference.protocol.report import Report
+
+_REPORT_BYTES = 16_000
+
+
+class Runner:
+    def __init__(self, resource: BatchInference, base: Path, logs: Path) -> None:
+        """Plain paths are relative to `base`. Each process appends its log to a file in `logs`."""
+        setting.check(resource.spec)
+        self._resource, self._base, self._logs = resource.model_copy(deep=True), base, logs
+        self._resource.metadata.uid = uuid.uuid4().hex
+        self._resource.metadata.namespace = f"local@{socket.gethostname()}"
+        self._environments = setting.environments(resource.spec)
+
+    async def run(self, show: Callable[[Status], None]) -> Status:
+        """Until the job settles. A first SIGINT or SIGTERM cancels it, so that the answers so far are written out."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, self._interrupt)
+        with tempfile.TemporaryDirectory(prefix="batchinference-") as scratch:
+            async with polling.session() as http:
+                return await self._loop(scratch, http, show)
+
+    def _interrupt(self) -> None:
+        self._resource.spec.cancel = True
+        # The second ends this process, and its stages end with it.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+
+    async def _loop(self, scratch: str, http: aiohttp.ClientSession, show: Callable[[Status], None]) -> Status:
+        status, notes = Status(), list(setting.warnings(self._resource.spec))
+        job: LocalJob | None = None
+        tallies: dict[int, Report] = {}
+        try:
+            while True:
+                old = status
+                if old.execution.stage != "infer":
+                    tallies = {}
+                elif job:
+                    for pod in job.pods:
+                        figures.furthest(tallies, pod.index, pod.report)
+                seen = Observation(job.state, job.pods, tallies=tallies) if job else Observation()
+                status = decide(self._resource, old, seen, datetime.now(UTC))
+                status.warnings = list(dict.fromkeys(notes + status.warnings))
+                if status != old:
+                    show(status)
+                if status.settled or status.phase is Phase.SUSPENDED:
+                    return status
+                if job is None or status.execution.serial != old.execution.serial:
+                    if job:
+                        await job.stop()
+                    job = self._job(status, scratch, http)
+                job.replenish()
+                await asyncio.sleep(0.05)
+        finally:
+            if job:
+                await job.stop()
+
+    def _job(self, status: Status, scratch: str, http: aiohttp.ClientSession) -> LocalJob:
+        stage = status.execution.stage
+        assert stage
+        resolve = partial(setting.resolve, base=self._base)
+        place = {"scratch": scratch, "report_path": "", "report_bytes": _REPORT_BYTES, "parent_pid": os.getpid()}
+        config = stage_config(self._resource, status, resolve, **place)
+
+        def start(index: int) -> Process:
+            return Process(stage, index, config, self._environments[index], self._logs)
+
+        return LocalJob(pod_count(self._resource.spec, stage), start, http)
