@@ -107,7 +107,7 @@ def _as_in_a_pod(log: str, folder: Path) -> str:
     venv = tools.vllm_bin().parent
     for here, there in ((folder, ""), (venv, "/opt/venv"), (sysconfig.get_path("stdlib"), "/usr/lib/python3.11")):
         log = log.replace(str(here), there)
-    log = re.sub(r"http://127\.0\.0\.1:\d+", "http://hub.test", log)
+    log = re.sub(r"http://127\.0\.0\.1:\d+|https://(?:huggingface|hf)\.co", "http://hub.test", log)
     log = re.sub(r"(with config: .{60}).*", r"\1...", log)
     frame = r'.*  File ".*\n(?:(?!.*File ")(?:.*[\])] )?    .*\n)*'
     return re.sub(rf"(?m)^(?:{frame})+(?=(?:{frame}){{2}})", "", re.sub(r"(?m)^.*  [~^]+\n", "", log))
