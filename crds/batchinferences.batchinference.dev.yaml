@@ -174,7 +174,7 @@ spec:
                     type: integer
                     minimum: 0
                   tensorParallelSize:
-                    description: How many GPUs each layer is split across. By default resources.gpus divided by pipelineParallelSize.
+                    description: How many GPUs each layer is split across. By default all of a worker's, divided by pipelineParallelSize.
                     type: integer
                     minimum: 1
                     maximum: 1024
@@ -256,8 +256,8 @@ spec:
                           the engine''s statistics to judge progress and count tokens'
                       - rule: '!(self.matches(''^--?[a-z]'') && '' --nnodes -n --node-rank -r --master-addr --master-port''.contains(''
                           '' + self.find(''^[^=.]*'').replace(''_'', ''-'')) || self.startsWith(''-n'') || self.startsWith(''-r''))'
-                        message: '--nnodes, --node-rank, --master-addr, --master-port cannot be passed: an engine runs in
-                          one pod, so raise spec.resources.gpus instead'
+                        message: '--nnodes, --node-rank, --master-addr, --master-port cannot be passed: set spec.nodesPerWorker
+                          instead'
                       - rule: '!(self.matches(''^--?[a-z]'') && '' --data-parallel-size -dp''.contains('' '' + self.find(''^[^=.]*'').replace(''_'',
                           ''-'')))'
                         message: '--data-parallel-size cannot be passed: set spec.workers instead'
@@ -474,13 +474,20 @@ spec:
                 minimum: 1
                 maximum: 1024
                 default: 1
+              nodesPerWorker:
+                description: How many pods one engine spans, for a model that is too large for one node. They start and restart
+                  as one.
+                type: integer
+                minimum: 1
+                maximum: 64
+                default: 1
               resources:
                 description: What each worker pod gets.
                 type: object
                 properties:
                   gpus:
                     description: GPUs for each pod; 0 runs on the CPU. By default model.tensorParallelSize times model.pipelineParallelSize,
-                      which is 1 if neither is set.
+                      divided by nodesPerWorker, which is 1 if neither size is set.
                     type: integer
                     minimum: 0
                     maximum: 1024
@@ -817,12 +824,17 @@ spec:
                 minimum: 0
                 maximum: 2147483647
             x-kubernetes-validations:
-            - rule: 'self.resources.?gpus.orValue(0) == 0 || (has(self.model.tensorParallelSize) ? self.resources.gpus ==
-                self.model.tensorParallelSize * self.model.?pipelineParallelSize.orValue(1) : self.resources.gpus % self.model.?pipelineParallelSize.orValue(1)
-                == 0)'
-              message: must equal spec.model.tensorParallelSize times spec.model.pipelineParallelSize; leave it out to get
-                that many
+            - rule: 'self.resources.?gpus.orValue(0) == 0 || (has(self.model.tensorParallelSize) ? self.resources.gpus * self.nodesPerWorker
+                == self.model.tensorParallelSize * self.model.?pipelineParallelSize.orValue(1) : self.resources.gpus * self.nodesPerWorker
+                % self.model.?pipelineParallelSize.orValue(1) == 0)'
+              message: must equal spec.model.tensorParallelSize times spec.model.pipelineParallelSize, divided by spec.nodesPerWorker;
+                leave it out to get that many
               fieldPath: .resources.gpus
+            - rule: 'self.resources.?gpus.orValue(0) > 0 || (has(self.model.tensorParallelSize) ? self.model.tensorParallelSize
+                * self.model.?pipelineParallelSize.orValue(1) % self.nodesPerWorker == 0 : self.model.?pipelineParallelSize.orValue(1)
+                % self.nodesPerWorker == 0 || self.nodesPerWorker % self.model.?pipelineParallelSize.orValue(1) == 0)'
+              message: must divide spec.model.tensorParallelSize times spec.model.pipelineParallelSize
+              fieldPath: .nodesPerWorker
             - rule: '!has(self.model.tokenSecretRef) || !has(self.env) || self.env.all(v, v.name != ''HF_TOKEN'')'
               message: sets HF_TOKEN, and so does spec.env; remove one of the two
               fieldPath: .model.tokenSecretRef
@@ -1298,6 +1310,12 @@ spec:
           message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,
             or set spec.cancel: true'
           fieldPath: .spec.output.format
+          reason: FieldValueForbidden
+        - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
+            : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?nodesPerWorker] == [dyn(oldSelf).spec.?nodesPerWorker]'
+          message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,
+            or set spec.cancel: true'
+          fieldPath: .spec.nodesPerWorker
           reason: FieldValueForbidden
         - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
             : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?resources.?gpus] == [dyn(oldSelf).spec.?resources.?gpus]'

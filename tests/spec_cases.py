@@ -112,6 +112,9 @@ GOOD: dict[str, Edits] = {
     "config map": {"spec.input.uri": "configmap://prompts/in.jsonl", "spec.output.uri": "s3://out"},
     "web": {"spec.input.uri": "https://example.com/a@b/in.jsonl?by=c@d"},
     "CPU": sizes(gpus=0, tensor=3),
+    "nodes alone": {"spec.nodesPerWorker": 3},
+    "nodes on the CPU": sizes(gpus=0, tensor=3) | {"spec.nodesPerWorker": 3},
+    "GPUs over nodes": sizes(gpus=8, tensor=8, pipeline=2) | {"spec.nodesPerWorker": 2},
     "GPUs alone": sizes(gpus=8),
     "sizes alone": sizes(tensor=2, pipeline=2),
     "GPUs that fit": sizes(gpus=4, tensor=2, pipeline=2),
@@ -139,7 +142,7 @@ GOOD: dict[str, Edits] = {
 }
 
 _ARGS = "spec.model.extraArgs"
-_GPUS = "spec.resources.gpus"
+_GPUS, _NODES = "spec.resources.gpus", "spec.nodesPerWorker"
 
 
 def _set(field: str, value: object, says: str = "", beside: Edits | None = None) -> Bad:
@@ -212,6 +215,9 @@ BAD: dict[str, Bad] = {
         "spec.input.systemPrompt", "Be brief.", "no system message", TABLE | {"spec.input.endpoint": "/v1/completions"}
     ),
     "too few GPUs": Bad(sizes(gpus=2, tensor=2, pipeline=2), _GPUS, "must equal"),
+    "GPUs of one node for all": Bad(sizes(gpus=4, tensor=4) | {_NODES: 2}, _GPUS, "must equal"),
+    "nodes that do not divide": Bad(sizes(tensor=4) | {_NODES: 3}, _NODES, "must divide"),
+    "nodes that the pipeline does not divide": Bad(sizes(pipeline=2) | {_NODES: 5}, _NODES, "must divide"),
     "too many GPUs": Bad(sizes(gpus=4, tensor=2), _GPUS, "must equal"),
     "GPUs that the pipeline does not divide": Bad(sizes(gpus=3, pipeline=2), _GPUS, "must equal"),
     "no CPU": _set("spec.resources.cpu", 0, "positive quantity"),

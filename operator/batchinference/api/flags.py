@@ -88,7 +88,7 @@ RESERVED = (
         ("--disable-log-stats", "--no-enable-prompt-tokens-details"),
     ),
     (
-        "an engine runs in one pod, so raise spec.resources.gpus instead",
+        "set spec.nodesPerWorker instead",
         ("--nnodes", "-n", "--node-rank", "-r", "--master-addr", "--master-port"),
     ),
     ("set spec.workers instead", ("--data-parallel-size", "-dp")),

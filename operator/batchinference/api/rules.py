@@ -228,8 +228,8 @@ def _positive(path: str, pattern: str, message: str, integers: str = "") -> Rule
     )
 
 
-def _sizes_fit(spec: Spec) -> bool:
-    return spec.gpus in (0, spec.tensor_parallel_size * (spec.model.pipeline_parallel_size or 1))
+def _devices(spec: Spec) -> int:
+    return spec.tensor_parallel_size * (spec.model.pipeline_parallel_size or 1)
 
 
 def _size_rules() -> Iterator[Rule]:
@@ -237,11 +237,21 @@ def _size_rules() -> Iterator[Rule]:
     yield Rule(
         "spec",
         "self.resources.?gpus.orValue(0) == 0 || (has(self.model.tensorParallelSize)"
-        f" ? self.resources.gpus == self.model.tensorParallelSize * {pipeline}"
-        f" : self.resources.gpus % {pipeline} == 0)",
-        _sizes_fit,
-        "must equal spec.model.tensorParallelSize times spec.model.pipelineParallelSize; leave it out to get that many",
+        f" ? self.resources.gpus * self.nodesPerWorker == self.model.tensorParallelSize * {pipeline}"
+        f" : self.resources.gpus * self.nodesPerWorker % {pipeline} == 0)",
+        lambda spec: not spec.resources.gpus or spec.gpus * spec.nodes_per_worker == _devices(spec),
+        "must equal spec.model.tensorParallelSize times spec.model.pipelineParallelSize, divided by "
+        "spec.nodesPerWorker; leave it out to get that many",
         blame="resources.gpus",
+    )
+    yield Rule(
+        "spec",
+        "self.resources.?gpus.orValue(0) > 0 || (has(self.model.tensorParallelSize)"
+        f" ? self.model.tensorParallelSize * {pipeline} % self.nodesPerWorker == 0"
+        f" : {pipeline} % self.nodesPerWorker == 0 || self.nodesPerWorker % {pipeline} == 0)",
+        lambda spec: spec.resources.gpus or _devices(spec) % spec.nodes_per_worker == 0,
+        "must divide spec.model.tensorParallelSize times spec.model.pipelineParallelSize",
+        blame="nodesPerWorker",
     )
     number = "[0-9]*[.]?[0-9]+"
     yield _positive("spec.resources.cpu", f"{number}m?", "must be a positive quantity such as 8 or 500m", "self > 0")

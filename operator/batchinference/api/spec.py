@@ -58,7 +58,7 @@ class Model(SpecModel):
     seed: Int | None = Field(None, ge=0)
     """The engine's random seed."""
     tensor_parallel_size: Int | None = Field(None, ge=1, le=1024)
-    """How many GPUs each layer is split across. By default resources.gpus divided by pipelineParallelSize."""
+    """How many GPUs each layer is split across. By default all of a worker's, divided by pipelineParallelSize."""
     pipeline_parallel_size: Int | None = Field(None, ge=1, le=1024)
     """How many groups of GPUs the layers are dealt out to. By default 1."""
     enforce_eager: Bool = False
@@ -123,7 +123,7 @@ class Output(SpecModel):
 class Resources(SpecModel):
     gpus: Int | None = Field(None, ge=0, le=1024)
     """GPUs for each pod; 0 runs on the CPU. By default model.tensorParallelSize times model.pipelineParallelSize,
-    which is 1 if neither is set."""
+    divided by nodesPerWorker, which is 1 if neither size is set."""
     gpu_resource: Name = "nvidia.com/gpu"
     """The name under which nodes offer their GPUs."""
     cpu: Quantity | None = None
@@ -154,6 +154,8 @@ class Spec(SpecModel):
     """Where the answers go."""
     workers: Int = Field(1, ge=1, le=1024)
     """How many engines share the work, each with its own copy of the model."""
+    nodes_per_worker: Int = Field(1, ge=1, le=64)
+    """How many pods one engine spans, for a model that is too large for one node. They start and restart as one."""
     resources: Resources = Field(default_factory=Resources)
     """What each worker pod gets."""
     image: Text | None = None
@@ -194,12 +196,13 @@ class Spec(SpecModel):
         """GPUs for each worker pod."""
         if self.resources.gpus is not None:
             return self.resources.gpus
-        return (self.model.tensor_parallel_size or 1) * (self.model.pipeline_parallel_size or 1)
+        return self.tensor_parallel_size * (self.model.pipeline_parallel_size or 1) // self.nodes_per_worker
 
     @property
     def tensor_parallel_size(self) -> int:
         """The size that the engine runs with: the one given, or else what the GPUs allow."""
-        return self.model.tensor_parallel_size or max(1, self.gpus // (self.model.pipeline_parallel_size or 1))
+        devices = (self.resources.gpus or 1) * self.nodes_per_worker
+        return self.model.tensor_parallel_size or max(1, devices // (self.model.pipeline_parallel_size or 1))
 
 
 class Metadata(SpecModel):

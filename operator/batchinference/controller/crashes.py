@@ -5,6 +5,7 @@ from dataclasses import replace
 from batchinference.api.spec import Spec
 from batchinference.api.status import Status
 from batchinference.controller.figures import rows, stored
+from batchinference.controller.tasks import group_size
 from batchinference.controller.views import JobState, Observation, PodState
 from batchinference.protocol.reasons import Problem, Reason
 from batchinference.protocol.report import Report, Result
@@ -26,7 +27,8 @@ def fatal_failure(status: Status, seen: Observation, spec: Spec) -> Report | Non
             return report
         execution.crashes[index] = execution.crashes.get(index, 0) + max(report.crashes, 1)
     # One bad node does not end a job whose other workers are sound.
-    sound = any(pod.state is PodState.RUNNING and str(pod.index) not in execution.crashes for pod in seen.pods)
+    groups = seen.at_work(group_size(spec, execution.stage))
+    sound = any(all(str(pod.index) not in execution.crashes for pod in group) for group in groups)
     for index, report in fresh:
         if (count := execution.crashes[index]) > spec.max_retries and not sound:
             first = report.problems[0]

@@ -110,7 +110,7 @@ def _follow(status: Status, spec: Spec, seen: Observation, now: datetime) -> Non
     elif report := next((p.report for p in seen.pods if p.live and p.report and p.report.permanent), None):
         # Told at once. The worker is still looking for what else is wrong.
         fail(status, report.problems, now, report.log_tail)
-    elif _needs_new_job(status, seen):
+    elif _needs_new_job(status, seen, spec.nodes_per_worker):
         deleted = seen.job is JobState.ABSENT
         enter(status, execution.stage, now)
         if not status.phase.terminal:
@@ -201,13 +201,16 @@ def _await_blockers(status: Status, seen: Observation, now: datetime) -> None:
         deliver(status, now)
 
 
-def _needs_new_job(status: Status, seen: Observation) -> bool:
+def _needs_new_job(status: Status, seen: Observation, nodes: int) -> bool:
     if seen.job is JobState.ABSENT:
         return status.execution.job_seen
     if seen.outdated:
         return True
     if any(pod.live for pod in seen.pods):
-        return False
+        # A Job never runs an index again once it has succeeded, so a head would wait for that member for ever.
+        waiting_heads = {pod.index // nodes for pod in seen.pods if pod.live and pod.report and pod.report.assembling}
+        gone = {pod.index // nodes for pod in seen.pods if pod.state is PodState.SUCCEEDED}
+        return bool(waiting_heads & gone) and not seen.at_work(nodes)
     # A Job waits longer before each replacement, even after a preemption. A new Job does not.
     preempted = seen.pods and seen.pods[-1].state is PodState.DISRUPTED and not seen.queued
     return seen.job in (JobState.COMPLETE, JobState.FAILED) or bool(preempted and seen.job is JobState.ACTIVE)

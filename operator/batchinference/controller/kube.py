@@ -82,6 +82,13 @@ class Kube:
                 return
             query["continue"] = page["metadata"]["continue"]
 
+    async def ensure(self, kind: Kind, obj: Json) -> None:
+        try:
+            await self.call("POST", kind.path(obj["metadata"]["namespace"]), obj)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+
     async def delete(self, kind: Kind, obj: Json, **options: int) -> None:
         body = {"propagationPolicy": "Background", "preconditions": {"uid": obj["metadata"]["uid"]}, **options}
         try:

@@ -24,3 +24,8 @@ def stem(resource: BatchInference) -> str:
 
 def job_name(resource: BatchInference, stage: str, serial: int) -> str:
     return f"{stem(resource)}-{stage}-{serial}"
+
+
+def service_name(resource: BatchInference) -> str:
+    """Unlike other names, it must begin with a letter."""
+    return f"bi-{stem(resource)}"

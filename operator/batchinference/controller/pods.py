@@ -5,7 +5,7 @@ import math
 from batchinference.api.spec import BatchInference, Spec, seconds
 from batchinference.api.status import Status
 from batchinference.controller.mounts import Mounts
-from batchinference.controller.names import INSTALLER, MAIN, Json
+from batchinference.controller.names import INSTALLER, MAIN, Json, service_name
 from batchinference.controller.overlay import objects, overlay, without_engine
 from batchinference.controller.settings import Settings
 from batchinference.controller.tasks import stage_config
@@ -24,6 +24,7 @@ def pod_template(resource: BatchInference, status: Status, settings: Settings) -
     pod = _base(spec, settings)
     if stage == "infer":
         pod = overlay(overlay(pod, _engine(spec, settings)), _placement(spec) | _gpus(spec))
+        pod = _grouped(pod, resource) if spec.nodes_per_worker > 1 else pod
         template: Json = overlay({"spec": pod}, spec.pod_template)
     elif stage == "preflight":
         template = _preflight(spec, overlay(pod, _engine(spec, settings)))
@@ -112,6 +113,13 @@ def _gpus(spec: Spec) -> Json:
     amounts = {name: str(amount) for name, amount in wanted.items() if amount}
     resources = {"requests": amounts, "limits": amounts}
     return {"containers": [{"resources": resources, "readinessProbe": {**_probe("/ready"), "failureThreshold": 2}}]}
+
+
+def _grouped(pod: Json, resource: BatchInference) -> Json:
+    """Gives the pod a name in DNS, and tells vLLM the address at which the other pods reach it."""
+    address = {"name": "VLLM_HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    env = [] if any(variable.name == address["name"] for variable in resource.spec.env) else [address]
+    return dict(overlay(pod, {"subdomain": service_name(resource), "containers": [{"env": env}]}))
 
 
 def _preflight(spec: Spec, pod: Json) -> Json:

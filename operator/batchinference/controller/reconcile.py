@@ -14,12 +14,12 @@ from batchinference.api.status import Phase, Status
 from batchinference.controller import causes, figures, names
 from batchinference.controller.cache import Cache
 from batchinference.controller.decide import decide, next_alarm, refuse
-from batchinference.controller.kube import EVENTS, JOBS, PODS, RESOURCES, ApiError, Kube
+from batchinference.controller.kube import EVENTS, JOBS, PODS, RESOURCES, SERVICES, ApiError, Kube
 from batchinference.controller.metrics import Metrics
 from batchinference.controller.names import Json
 from batchinference.controller.observe import Children, deleted_at, ended, observe
 from batchinference.controller.polling import Polls
-from batchinference.controller.render import render_job
+from batchinference.controller.render import render_job, render_service
 from batchinference.controller.settings import Settings
 from batchinference.controller.tasks import pod_count
 from batchinference.controller.upkeep import chores
@@ -217,6 +217,8 @@ class Reconciler:
                 infer = status.model_copy(update={"execution": status.execution.model_copy(update={"stage": "infer"})})
                 trial = render_job(resource, infer, self._settings)
                 await self._kube.call("POST", path, trial, fieldValidation="Strict", dryRun="All")
+            if status.execution.stage == "infer" and resource.spec.nodes_per_worker > 1:
+                await self._kube.ensure(SERVICES, render_service(resource))
             self._cache.put(JOBS, await self._kube.call("POST", path, job, fieldValidation="Strict"))
             memory.refusal = None
         except ApiError as error:

@@ -45,6 +45,17 @@ def render_job(resource: BatchInference, status: Status, settings: Settings) -> 
     }
 
 
+def render_service(resource: BatchInference) -> Json:
+    """Gives names to the pods of an engine that spans several. They need them before they are ready."""
+    selector = {names.UID: resource.metadata.uid, names.STAGE: "infer"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": _metadata(resource, names.service_name(resource), _labels(resource)),
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector},
+    }
+
+
 def _labels(resource: BatchInference) -> dict[str, str]:
     metadata = resource.metadata
     return {"app.kubernetes.io/managed-by": "batchinference", names.NAME: metadata.name, names.UID: metadata.uid}

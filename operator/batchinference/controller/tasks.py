@@ -8,7 +8,8 @@ from batchinference.api.flags import answer_settings, engine_args
 from batchinference.api.spec import BatchInference, Spec, seconds
 from batchinference.api.status import Phase, Status
 from batchinference.controller.hashes import engine_hash
-from batchinference.protocol.config import Config, Finalize, Infer, Location, Prepare
+from batchinference.controller.names import job_name, service_name
+from batchinference.protocol.config import PROGRESS_PORT, Config, Finalize, Infer, Location, Prepare
 
 # From a URI to where the stage's process finds it.
 Resolver = Callable[[str], str]
@@ -23,17 +24,21 @@ def stage_config(resource: BatchInference, status: Status, resolve: Resolver, **
         output=Location(spec.output.uri, resolve(spec.output.uri)),
         stall=seconds(spec.timeouts.stall),
         max_failed_percent=spec.max_failed_percent,
-        task=asdict(_task(spec, status, resolve)),
+        task=asdict(_task(resource, status, resolve)),
         **place,
     )
 
 
+def group_size(spec: Spec, stage: str | None) -> int:
+    return spec.nodes_per_worker if stage == "infer" else 1
+
+
 def pod_count(spec: Spec, stage: str | None) -> int:
-    return spec.workers if stage == "infer" else 1
+    return spec.workers * spec.nodes_per_worker if stage == "infer" else 1
 
 
-def _task(spec: Spec, status: Status, resolve: Resolver) -> Prepare | Infer | Finalize:
-    stage = status.execution.stage
+def _task(resource: BatchInference, status: Status, resolve: Resolver) -> Prepare | Infer | Finalize:
+    spec, stage = resource.spec, status.execution.stage
     if stage == "prepare":
         return Prepare(
             input=spec.input.to_wire(),
@@ -58,6 +63,9 @@ def _task(spec: Spec, status: Status, resolve: Resolver) -> Prepare | Infer | Fi
         weights=weights,
         startup=seconds(spec.timeouts.startup),
         max_retries=spec.max_retries,
-        gpus=spec.gpus,
+        gpus=spec.gpus * spec.nodes_per_worker,
         check_only=stage == "preflight",
+        nodes=spec.nodes_per_worker,
+        job=job_name(resource, "infer", status.execution.serial),
+        domain=f".{service_name(resource)}:{PROGRESS_PORT}",
     )

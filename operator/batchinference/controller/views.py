@@ -66,3 +66,11 @@ class Observation:
     tallies: dict[int, Report] = field(default_factory=dict)
     # An earlier job that is using the same output.
     rival: str | None = None
+
+    def at_work(self, nodes: int) -> list[list[PodView]]:
+        """The pods of each worker whose pods all run and have found each other."""
+        groups: dict[int, list[PodView]] = {}
+        for pod in self.pods:
+            if pod.state is PodState.RUNNING and not (pod.report and pod.report.assembling):
+                groups.setdefault(pod.index // nodes, []).append(pod)
+        return [group for group in groups.values() if len(group) >= nodes]

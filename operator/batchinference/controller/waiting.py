@@ -5,8 +5,10 @@ from datetime import datetime, timedelta
 
 from batchinference.api.spec import Spec, seconds
 from batchinference.api.status import Phase, Status
+from batchinference.controller.tasks import group_size
 from batchinference.controller.transitions import show
 from batchinference.controller.views import JobState, Observation, PodState, Wait
+from batchinference.protocol.config import PROGRESS_PORT
 from batchinference.protocol.reasons import Problem, Reason
 
 QUEUED = "Queued"
@@ -17,18 +19,23 @@ _NO_POD = Wait(
 )
 
 
-def waits(seen: Observation) -> list[Wait]:
+def waits(seen: Observation, nodes: int) -> list[Wait]:
     """The unusual ones first."""
     found = [wait for wait in (seen.wait, *(pod.wait for pod in seen.pods)) if wait]
-    if not found and not any(pod.state is PodState.RUNNING for pod in seen.pods):
-        found = [_NO_POD]
+    if not found and not seen.at_work(nodes):
+        running = [pod for pod in seen.pods if pod.state is PodState.RUNNING]
+        lonely = next((pod.report for pod in running if pod.report and pod.report.assembling), None)
+        if lonely and len(running) % nodes == 0:
+            hint = f"The pods all run. Check that DNS works, and that they may reach each other's port {PROGRESS_PORT}."
+            return [Wait("blocked", Problem(Reason.STARTUP_TIMEOUT, lonely.activity, hint), usual=True)]
+        return [_NO_POD]
     return sorted(found, key=lambda wait: wait.usual)
 
 
 def overdue(status: Status, seen: Observation, spec: Spec, now: datetime) -> Problem | None:
-    """Keeps the clocks. They run only while no pod does: one worker's trouble does not end the others' work."""
-    held = seen.job is JobState.QUEUED or any(pod.state is PodState.RUNNING for pod in seen.pods)
-    current = [] if held else waits(seen)
+    """Keeps the clocks. They run only while no worker does: one worker's trouble does not end the others' work."""
+    nodes = group_size(spec, status.execution.stage)
+    current = [] if seen.job is JobState.QUEUED or seen.at_work(nodes) else waits(seen, nodes)
     since = status.execution.blocked_since
     status.execution.blocked_since = since = {wait.timeout: since.get(wait.timeout, now) for wait in current}
     for wait in current:
@@ -43,12 +50,13 @@ def describe(status: Status, seen: Observation, spec: Spec) -> None:
     """The phase, message and problems of a stage that is under way."""
     running = [pod for pod in seen.pods if pod.state is PodState.RUNNING]
     reports = [pod.report for pod in running if pod.report]
-    current = waits(seen)
+    nodes = group_size(spec, status.execution.stage)
+    current = waits(seen, nodes)
     problems = [wait.problem for wait in current if not wait.usual]
     # The cause of a crash stays in view until its replacement serves.
-    mended = {pod.index for pod in running if pod.serving}
+    mended = {pod.index // nodes for pod in running if pod.serving}
     crashed = {pod.index: pod.report for pod in seen.pods if pod.state is PodState.FAILED and pod.report}
-    reports += [r for index, r in crashed.items() if str(index) in status.execution.crashes and index not in mended]
+    reports += [r for n, r in crashed.items() if str(n) in status.execution.crashes and n // nodes not in mended]
     problems += [problem for report in reports for problem in report.problems]
     log_tail = next((report.log_tail for report in reports if report.problems), "")
     status.retries = max([0, *status.execution.crashes.values(), *(report.crashes for report in reports)])
@@ -64,4 +72,6 @@ def describe(status: Status, seen: Observation, spec: Spec) -> None:
         status.phase, status.reason = Phase.PENDING, QUEUED
     else:
         activities = [report.activity for report in reports] + [wait.problem.message for wait in current]
-        show(status, None if problems else next(filter(None, activities), "Starting"), problems, log_tail)
+        missing = next((f"{report.activity}. " for report in reports if report.assembling), "")
+        headline = missing + problems[0].message if problems else next(filter(None, activities), "Starting")
+        show(status, headline, problems, log_tail)

@@ -33,7 +33,9 @@ class Runner:
         self._resource, self._base, self._logs = resource.model_copy(deep=True), base, logs
         self._resource.metadata.uid = uuid.uuid4().hex
         self._resource.metadata.namespace = f"local@{socket.gethostname()}"
-        self._environments = setting.environments(resource.spec)
+        self._resource.spec = setting.on_one_node(resource.spec)
+        self._notes = list(setting.warnings(resource.spec))
+        self._environments = setting.environments(self._resource.spec)
 
     async def run(self, show: Callable[[Status], None]) -> Status:
         """Until the job settles. A first SIGINT or SIGTERM cancels it, so that the answers so far are written out."""
@@ -52,7 +54,7 @@ class Runner:
             signal.signal(number, signal.SIG_DFL)
 
     async def _loop(self, scratch: str, http: aiohttp.ClientSession, show: Callable[[Status], None]) -> Status:
-        status, notes = Status(), list(setting.warnings(self._resource.spec))
+        status = Status()
         job: LocalJob | None = None
         tallies: dict[int, Report] = {}
         try:
@@ -65,7 +67,7 @@ class Runner:
                         figures.furthest(tallies, pod.index, pod.report)
                 seen = Observation(job.state, job.pods, tallies=tallies) if job else Observation()
                 status = decide(self._resource, old, seen, datetime.now(UTC))
-                status.warnings = list(dict.fromkeys(notes + status.warnings))
+                status.warnings = list(dict.fromkeys(self._notes + status.warnings))
                 if status != old:
                     show(status)
                 if status.settled or status.phase is Phase.SUSPENDED:

@@ -11,6 +11,7 @@ from batchinference.protocol.reasons import Problem, ProblemError, Reason
 
 _CLUSTER_ONLY = (
     "image",
+    "nodesPerWorker",
     "serviceAccountName",
     "nodeSelector",
     "tolerations",
@@ -44,6 +45,18 @@ def check(spec: Spec) -> None:
     ]
     if problems:
         raise ProblemError(*problems)
+
+
+def on_one_node(spec: Spec) -> Spec:
+    """The same engine, with all its GPUs here."""
+    spec = spec.model_copy(deep=True)
+    if spec.nodes_per_worker > 1:
+        spec.model.tensor_parallel_size, spec.resources.gpus = (
+            spec.tensor_parallel_size,
+            spec.gpus * spec.nodes_per_worker,
+        )
+        spec.nodes_per_worker = 1
+    return spec
 
 
 def warnings(spec: Spec) -> Iterator[str]:

@@ -73,6 +73,10 @@ class Infer:
     max_retries: int
     gpus: int  # of one worker, over all its pods
     check_only: bool = False
+    # The pods of an engine that spans several reach each other at f"{job}-{index}{domain}", which ends in a port.
+    nodes: int = 1
+    job: str = ""
+    domain: str = ""
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,9 @@ class Report:
     engine_version: str = ""
     tokens_per_second: float = 0
     rows_per_second: float = 0
+    # Of an engine that spans several pods: the name of its current life, and whether its head waits for a member.
+    life: str = ""
+    assembling: bool = False
 
     @property
     def permanent(self) -> bool:
@@ -115,6 +118,8 @@ class Report:
                 engine_version=str(fields.get("engine_version", "")),
                 tokens_per_second=_count(fields.get("tokens_per_second", 0)),
                 rows_per_second=_count(float(fields.get("rows_per_second", 0)) * 1000) / 1000,
+                life=str(fields.get("life", ""))[:40],
+                assembling=fields.get("assembling") is True,
             ).tidied()
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             return None

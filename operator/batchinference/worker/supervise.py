@@ -16,6 +16,7 @@ from batchinference.worker.blockers import find_blockers, merge
 from batchinference.worker.client import Client
 from batchinference.worker.dispatch import Dispatch
 from batchinference.worker.engine import Engine
+from batchinference.worker.group import Death, Group
 from batchinference.worker.race import race
 
 # The check takes about 15 s, and holds the GPUs meanwhile.
@@ -29,8 +30,8 @@ def engine_env() -> dict[str, str]:
 
 
 class Supervisor:
-    def __init__(self, stage: Stage, task: Infer, dispatch: Dispatch) -> None:
-        self._stage, self._task, self._dispatch = stage, task, dispatch
+    def __init__(self, stage: Stage, task: Infer, dispatch: Dispatch, group: Group) -> None:
+        self._stage, self._task, self._dispatch, self._group = stage, task, dispatch, group
         self._socket = stage.scratch / "engine.sock"
         self._env = engine_env()
         self._rows_at_death = 0
@@ -38,37 +39,45 @@ class Supervisor:
     async def run(self) -> NoReturn:
         """Ends only by being cancelled, or with a ProblemError."""
         while True:
-            # The file outlives an engine, and would break the next one's start.
-            self._socket.unlink(missing_ok=True)
-            self._stage.doing("Starting the engine")
-            args = [*self._task.args, f"--uds={self._socket}"]
-            engine = Engine(args, self._env, self._stage.mask, in_pod=self._stage.config.parent_pid is None)
-            client = Client(self._socket)
-            try:
-                await self._start(engine, client)
-                stalled = await self._serve(engine, client)
-            finally:
-                self._stage.report.serving = False
-                await engine.stop()
-                await client.close()
-            self._judge(stalled or engine.diagnose(), engine)
+            await self._group.assemble()
+            served, death = await self._live()
+            if death.problem is None:
+                self._stage.log("A pod of this worker was lost")
+                self._dispatch.hunt.interrupted(self._dispatch.recall())
+            elif served:
+                self._judge(death.problem, death.log_tail)
+            else:
+                await self._fail_to_start(death.problem, death.log_tail)
 
-    async def _start(self, engine: Engine, client: Client) -> None:
-        async def exited() -> Problem:
-            await engine.exited()
-            await engine.stop()
-            return engine.diagnose()
-
-        caches = watch.cache_folders(self._task.args, self._env)
-        timeout = watch.startup_timeout(self._stage, engine.log, caches, self._task.startup)
-        problem: Problem | None = await race(watch.ready(client), exited(), timeout)
+    async def _live(self) -> tuple[bool, Death]:
+        """One life of the engine: whether it came to serve, and how it ended."""
+        # The file outlives an engine, and would break the next one's start.
+        self._socket.unlink(missing_ok=True)
+        self._stage.doing("Starting the engine")
+        args = [*self._task.args, *self._group.flags, f"--uds={self._socket}"]
+        engine = Engine(args, self._env, self._stage.mask, in_pod=self._stage.config.parent_pid is None)
+        client, caches = Client(self._socket), watch.cache_folders(self._task.args, self._env)
         report = self._stage.report
-        report.engine_version = engine.log.version
-        if problem is None:
-            return
-        await engine.stop()
+
+        async def work() -> Problem | None:
+            timeout = watch.startup_timeout(self._stage, engine.log, caches, self._task.startup)
+            return await race(watch.ready(client), timeout) or await self._serve(engine, client)
+
+        try:
+            end: Death | Problem | None = await race(engine.exited(), work(), self._group.broken())
+        finally:
+            served, report.serving = report.serving, False
+            await engine.stop()
+            await client.close()
+        report.engine_version = report.engine_version or engine.log.version
+        if not await self._group.whole():
+            return served, Death()
+        return served, end if isinstance(end, Death) else Death(end or engine.diagnose(), engine.log.tail())
+
+    async def _fail_to_start(self, problem: Problem, log_tail: str) -> NoReturn:
+        report = self._stage.report
         # The controller sees this at its next poll, and does not wait for the fuller list.
-        report.problems, report.log_tail, report.result = [problem], engine.log.tail(), Result.FAILED
+        report.problems, report.log_tail, report.result, report.life = [problem], log_tail, Result.FAILED, ""
         if problem.reason not in (Reason.STARTUP_TIMEOUT, Reason.OUT_OF_MEMORY):
             self._stage.doing("Checking the other engine settings")
             found = await find_blockers(self._task.args, self._env, self._stage.mask, BLOCKER_SECONDS)
@@ -82,13 +91,8 @@ class Supervisor:
             report.engine_version = json.loads((await asyncio.wait_for(client.get("/version"), 5))[1])["version"]
         report.serving, report.problems, report.log_tail = True, [], ""
         self._stage.doing("Serving")
-        return await race(
-            engine.exited(),
-            watch.unhealthy(client),
-            watch.stall(self._stage, client, self._dispatch),
-            self._dispatch.run(client),
-            self._forgive(),
-        )
+        stall = watch.stall(self._stage, client, self._dispatch)
+        return await race(watch.unhealthy(client), stall, self._dispatch.run(client), self._forgive())
 
     async def _forgive(self) -> None:
         while True:
@@ -96,10 +100,10 @@ class Supervisor:
                 self._stage.report.crashes = 0
             await asyncio.sleep(0.5)
 
-    def _judge(self, problem: Problem, engine: Engine) -> None:
+    def _judge(self, problem: Problem, log_tail: str) -> None:
         report, dispatch = self._stage.report, self._dispatch
         # Whatever the cause, an engine that has served may serve again.
-        report.problems, report.log_tail = [replace(problem, passing=True)], engine.log.tail()
+        report.problems, report.log_tail = [replace(problem, passing=True)], log_tail
         self._stage.log(f"{problem.reason}: {problem.message}")
         verdict = dispatch.hunt.died(dispatch.recall())
         if verdict.condemned:

@@ -1,7 +1,6 @@
 """The infer stage: one worker, from joining the run to storing its last result."""
 
 import asyncio
-import os
 import resource
 import shutil
 import signal
@@ -15,11 +14,12 @@ from batchinference.protocol.reasons import Problem, ProblemError, Reason
 from batchinference.protocol.report import Result
 from batchinference.protocol.stage import Stage
 from batchinference.storage.patience import Patience
-from batchinference.storage.roster import BEAT_SECONDS
+from batchinference.storage.roster import BEAT_SECONDS, Roster
 from batchinference.storage.state import State
 from batchinference.storage.tally import Tally
 from batchinference.worker.blockers import find_blockers
 from batchinference.worker.dispatch import Dispatch
+from batchinference.worker.group import Group
 from batchinference.worker.progress import Progress
 from batchinference.worker.race import race
 from batchinference.worker.share import Share
@@ -62,7 +62,13 @@ async def _infer(stage: Stage, task: Infer) -> Result:
     run = state.run_of(stage.config.instance)
     if run.number != task.run:
         raise state.conflict("was finished, or taken over by a later run.")
-    share = Share(state, run, int(os.environ.get("JOB_COMPLETION_INDEX") or 0))
+    group = Group(stage, task)
+    if group.rank:
+        return await group.follow(task.args, engine_env(), Roster(state, run))
+    return await _lead(stage, task, Share(state, run, group.slot), group)
+
+
+async def _lead(stage: Stage, task: Infer, share: Share, group: Group) -> Result:
     tally = Tally(share.inherited.get("counts"), share.inherited.get("errors", ()))
     dispatch = Dispatch(share, tally, stage.mask)
     progress = Progress(stage, tally, dispatch, task.gpus)
@@ -80,20 +86,24 @@ async def _infer(stage: Stage, task: Infer) -> Result:
         # A failure that was already found stands.
         return Result.FAILED if stage.report.result is Result.FAILED else Result.DRAINED
 
+    result = None
     try:
         # With nothing left to do, no engine is started.
-        return share.ending() or await race(
+        result = share.ending() or await race(
             drained(),
             dispatch.feed.run(),
             dispatch.sink.run(),
-            Supervisor(stage, task, dispatch).run(),
+            Supervisor(stage, task, dispatch, group).run(),
             progress.run(),
             beat(),
         )
+        return result
     finally:
         stage.pulse = None
         with suppress(ProblemError, TimeoutError):
             async with asyncio.timeout(_PARTING_SECONDS):
                 await dispatch.sink.flush()
                 progress.update()
-                await asyncio.to_thread(share.leave, progress.notes())
+                # The other pods of the group read this, and end too.
+                finished = {"finished": task.job} if result in (Result.DONE, Result.ALL_DONE) else {}
+                await asyncio.to_thread(share.leave, progress.notes() | finished)
