@@ -70,11 +70,12 @@ def test_each_answer_meets_its_own_row_across_gaps_and_batches(write, monkeypatc
     monkeypatch.setattr(parquet, "_GROUP_BYTES", 1000)
     rows = [row for row in range(1, 60) if row % 5 and not 20 < row < 40]
     table = {"n": pa.array(range(70), pa.int16()), "tag": pa.array(map(str, range(70))).dictionary_encode()}
+    table["view"] = pa.array(map(str, range(70)), pa.string_view())
     target = write([answer(row, said(str(row))) for row in rows], table)
     got = pq.read_table(target)
-    assert got.column_names[:4] == ["custom_id", "n", "tag", "answer"]
+    assert got.column_names[:5] == ["custom_id", "n", "tag", "view", "answer"]
     assert (got["n"].type, got["n"].to_pylist()) == (pa.int16(), rows)
-    assert got["answer"].to_pylist() == got["tag"].to_pylist() == list(map(str, rows))
+    assert got["answer"].to_pylist() == got["tag"].to_pylist() == got["view"].to_pylist() == list(map(str, rows))
     assert pq.read_metadata(target).num_row_groups > 1
 
 

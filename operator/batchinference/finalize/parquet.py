@@ -5,6 +5,7 @@ import json
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,14 @@ def _joined(
                     )
                 start, end = end, end + part.num_rows
             stop = bisect_left(rows, end, done)
-            yield ours.slice(done, stop - done), part.take([row - start for row in rows[done:stop]]).columns
+            yield ours.slice(done, stop - done), _picked(part, [row - start for row in rows[done:stop]]).columns
             done = stop
+
+
+def _picked(part: pa.RecordBatch, rows: list[int]) -> pa.RecordBatch:
+    """Joins runs of rows, because Arrow's `take` lacks some types, such as string_view."""
+    runs = ([row for _, row in run] for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]))
+    return pa.concat_batches([part.slice(run[0], len(run)) for run in runs])
 
 
 def _cells(line: bytes) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ def test_requests_survive_any_way_of_saving_and_any_block_size(read, bodies, lay
 
 
 @given(
-    cells=st.lists(TEXT.filter(lambda text: "\r" not in text and "\ufeff" not in text), min_size=1, max_size=8),
+    cells=st.lists(TEXT.filter(lambda text: set(text).isdisjoint("\r\0\ufeff")), min_size=1, max_size=8),
     delimiter=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )

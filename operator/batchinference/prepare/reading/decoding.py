@@ -94,7 +94,7 @@ def _wide_encoding(first: bytes) -> str | None:
     # With no mark, the zero half of each ASCII character gives UTF-16 away.
     sample = first[:512]
     even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > max(len(sample) // 16, 4 * min(even, odd)):
+    if max(even, odd) > max(2, len(sample) // 16, 4 * min(even, odd)):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 
