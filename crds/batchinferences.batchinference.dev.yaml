@@ -95,7 +95,21 @@ spec:
                     - rule: '!self.matches(r''^[a-z0-9]+://[^/?#]*@'')'
                       message: must not hold a login; give credentials in spec.env or spec.envFrom
                   uri:
-                    description: A folder of weights on a volume, as pvc://claim/path, to use in place of the hub.
+                    description: 'A folder of weights to use in place of the hub: pvc://claim/path, or one in a bucket (s3://,
+                      gs:// or az://), which each worker pod downloads.'
+                    type: string
+                    minLength: 1
+                    maxLength: 4096
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(?:pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[^/\s]+(/.*)?)$')
+                      message: must be pvc://claim/path, or a bucket and path after s3://, gs:// or az://
+                    - rule: '!self.matches(r''^pvc://([^/]*//|.*/[.][.](/|$))'')'
+                      message: 'the path must stay inside the claim: no ".." or "//"'
+                    - rule: '!self.matches(r''^[a-z0-9]+://[^/?#]*@'')'
+                      message: must not hold a login; give credentials in spec.env or spec.envFrom
+                  cache:
+                    description: A folder on a volume, as pvc://claim/path, that keeps what is downloaded from the bucket
+                      or the hub. Pods and jobs may share it. By default each pod downloads to its node's disk.
                     type: string
                     minLength: 1
                     maxLength: 4096
@@ -337,6 +351,13 @@ spec:
                   message: set spec.model.structuredOutputs instead of passing --structured-outputs-config, which would replace
                     all of that field
                   fieldPath: .extraArgs
+                - rule: '!has(self.cache) || (has(self.uri) ? self.uri.matches(''^(s3|gs|az)://'') : !self.name.startsWith(''/''))'
+                  message: has no effect on weights that are read in place; it keeps those from a bucket or the hub
+                  fieldPath: .cache
+                - rule: '!has(self.cache) || !has(self.extraArgs) || !self.extraArgs.exists(arg, arg.matches(''^--?[a-z]'')
+                    && '' --download-dir''.contains('' '' + arg.find(''^[^=.]*'').replace(''_'', ''-'')))'
+                  message: says where downloads go, and so does --download-dir; remove one of the two
+                  fieldPath: .cache
               input:
                 description: The requests to answer.
                 type: object
@@ -838,6 +859,9 @@ spec:
             - rule: '!has(self.model.tokenSecretRef) || !has(self.env) || self.env.all(v, v.name != ''HF_TOKEN'')'
               message: sets HF_TOKEN, and so does spec.env; remove one of the two
               fieldPath: .model.tokenSecretRef
+            - rule: '!has(self.model.cache) || !has(self.env) || self.env.all(v, v.name != ''HF_HUB_CACHE'')'
+              message: sets HF_HUB_CACHE, and so does spec.env; remove one of the two
+              fieldPath: .model.cache
           status:
             description: What the controller reports.
             type: object
@@ -1112,6 +1136,12 @@ spec:
           message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,
             or set spec.cancel: true'
           fieldPath: .spec.model.uri
+          reason: FieldValueForbidden
+        - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
+            : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?model.?cache] == [dyn(oldSelf).spec.?model.?cache]'
+          message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,
+            or set spec.cancel: true'
+          fieldPath: .spec.model.cache
           reason: FieldValueForbidden
         - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
             : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?model.?revision] == [dyn(oldSelf).spec.?model.?revision]'

@@ -36,7 +36,7 @@ def violations(resource: BatchInference, local: bool = False) -> Iterator[str]:
 
 def rules() -> list[Rule]:
     groups = (_name_rules, _model_rules, _flag_rules, _location_rules, _input_rules, _size_rules, _pod_rules)
-    return [rule for group in groups for rule in group()]
+    return [rule for group in (*groups, _cache_rules) for rule in group()]
 
 
 def _values_at(value: Any, steps: list[str], place: str) -> Iterator[tuple[str, Any]]:
@@ -170,7 +170,8 @@ def _location_rules() -> Iterator[Rule]:
     name = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
     volume, bucket = f"pvc://{name}(/.*)?", r"(s3|gs|az)://[^/\s]+(/.*)?"
     forms = {
-        "spec.model.uri": (volume, "pvc://claim/path"),
+        "spec.model.uri": (f"{volume}|{bucket}", "pvc://claim/path, or a bucket and path after s3://, gs:// or az://"),
+        "spec.model.cache": (volume, "pvc://claim/path"),
         "spec.output.uri": (f"{volume}|{bucket}", "pvc://claim/path, or a bucket and path after s3://, gs:// or az://"),
         "spec.input.uri": (
             rf"{volume}|{bucket}|configmap://{name}/[-\w.]+|https://[^/\s]+(/.*)?",
@@ -184,6 +185,31 @@ def _location_rules() -> Iterator[Rule]:
         yield _lacks(
             path, "^[a-z0-9]+://[^/?#]*@", "must not hold a login; give credentials in spec.env or spec.envFrom"
         )
+
+
+def _cache_rules() -> Iterator[Rule]:
+    yield Rule(
+        "spec.model",
+        "!has(self.cache) || (has(self.uri) ? self.uri.matches('^(s3|gs|az)://') : !self.name.startsWith('/'))",
+        lambda model: not model.cache or (re.match("(s3|gs|az)://", model.uri) if model.uri else model.name[0] != "/"),
+        "has no effect on weights that are read in place; it keeps those from a bucket or the hub",
+        blame="cache",
+    )
+    cel, test = _spelled("arg", ("--download-dir",))
+    yield Rule(
+        "spec.model",
+        f"!has(self.cache) || !has(self.extraArgs) || !self.extraArgs.exists(arg, {cel})",
+        lambda model: not (model.cache and any(map(test, model.extra_args))),
+        "says where downloads go, and so does --download-dir; remove one of the two",
+        blame="cache",
+    )
+    yield Rule(
+        "spec",
+        "!has(self.model.cache) || !has(self.env) || self.env.all(v, v.name != 'HF_HUB_CACHE')",
+        lambda spec: not spec.model.cache or all(variable.name != "HF_HUB_CACHE" for variable in spec.env),
+        "sets HF_HUB_CACHE, and so does spec.env; remove one of the two",
+        blame="model.cache",
+    )
 
 
 def _needs(field: str, other: str, why: str) -> Rule:

@@ -37,7 +37,11 @@ class Model(SpecModel):
     name: Text
     """The model's id on the Hugging Face hub. When `uri` is set, only the name that answers carry."""
     uri: Text | None = None
-    """A folder of weights on a volume, as pvc://claim/path, to use in place of the hub."""
+    """A folder of weights to use in place of the hub: pvc://claim/path, or one in a bucket (s3://, gs:// or az://),
+    which each worker pod downloads."""
+    cache: Text | None = None
+    """A folder on a volume, as pvc://claim/path, that keeps what is downloaded from the bucket or the hub. Pods and
+    jobs may share it. By default each pod downloads to its node's disk."""
     revision: Name | None = None
     """The branch, tag or commit on the hub. A commit keeps the weights the same if the job resumes."""
     tokenizer: Text | None = None

@@ -9,8 +9,8 @@ _ROOT = "/mnt/batchinference"
 class Mounts:
     """Notes each location as it is resolved, so that a pod mounts only what its stage was told of."""
 
-    def __init__(self, output: str) -> None:
-        self._output = output
+    def __init__(self, *written: str | None) -> None:
+        self._written = written
         self._claims: dict[str, bool] = {}  # whether each is written to
         self._config_map: str | None = None
 
@@ -18,7 +18,7 @@ class Mounts:
         scheme, _, rest = uri.partition("://")
         name, _, path = rest.partition("/")
         if scheme == "pvc":
-            self._claims[name] = self._claims.get(name, False) or uri == self._output
+            self._claims[name] = self._claims.get(name, False) or uri in self._written
             return f"{_ROOT}/claims/{name}/{path}".rstrip("/")
         if scheme == "configmap":
             self._config_map = name

@@ -126,7 +126,7 @@ def _preflight(spec: Spec, pod: Json) -> Json:
     """The worker's pod, with its volumes and init containers, but none of its claims on a node."""
     template: Json = overlay({"spec": pod}, spec.pod_template)
     unplaced = dict.fromkeys(("nodeSelector", "affinity", "resourceClaims", "runtimeClassName", "resources"))
-    if any(uri.startswith("pvc://") for uri in (spec.output.uri, spec.model.uri or "")):
+    if any(uri.startswith("pvc://") for uri in (spec.output.uri, spec.model.uri or "", spec.model.cache or "")):
         template = overlay({"spec": _placement(spec)}, template)
         del unplaced["nodeSelector"], unplaced["affinity"]
     template = overlay(template, {"spec": unplaced | {"containers": [{"resources": None}]}})
@@ -148,7 +148,7 @@ def _instructed(template: Json, resource: BatchInference, status: Status) -> Jso
     main = next((container for container in objects(pod, "containers") if container.get("name") == MAIN), {})
     secret_volumes = [volume.get("name") for volume in objects(pod, "volumes") if _holds_secret(volume)]
     containers = len(objects(pod, "containers") + objects(pod, "initContainers"))
-    mounts = Mounts(resource.spec.output.uri)
+    mounts = Mounts(resource.spec.output.uri, resource.spec.model.cache)
     config = stage_config(
         resource,
         status,

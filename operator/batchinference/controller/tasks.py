@@ -44,7 +44,7 @@ def _task(resource: BatchInference, status: Status, resolve: Resolver) -> Prepar
             input=spec.input.to_wire(),
             input_target=resolve(spec.input.uri) if spec.input.uri else None,
             model=spec.model.name,
-            parses_tools=spec.model.tool_call_parser is not None,
+            parses_tools=spec.model.enable_auto_tool_choice,
             answer_settings=answer_settings(spec),
             engine_hash=engine_hash(spec),
             workers=spec.workers,
@@ -57,10 +57,13 @@ def _task(resource: BatchInference, status: Status, resolve: Resolver) -> Prepar
         )
         return Finalize(*ending, details={"model": spec.model.name, **details}, output_format=spec.output.format)
     weights = resolve(spec.model.uri) if spec.model.uri else None
+    in_bucket = weights is not None and not weights.startswith("/")
     return Infer(
         run=status.execution.run,
         args=engine_args(spec, weights),
-        weights=weights,
+        weights=None if in_bucket else weights,
+        bucket=weights if in_bucket else None,
+        cache=resolve(spec.model.cache) if spec.model.cache else None,
         startup=seconds(spec.timeouts.startup),
         max_retries=spec.max_retries,
         gpus=spec.gpus * spec.nodes_per_worker,

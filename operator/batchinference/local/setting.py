@@ -33,11 +33,12 @@ def resolve(uri: str, base: Path) -> str:
 
 def check(spec: Spec) -> None:
     """Refuses locations that only a pod can reach."""
-    uris = {"model": spec.model.uri, "input": spec.input.uri, "output": spec.output.uri}
+    uris = {"model.uri": spec.model.uri, "input.uri": spec.input.uri, "output.uri": spec.output.uri}
+    uris["model.cache"] = spec.model.cache
     problems = [
         Problem(
             Reason.INVALID_SPEC,
-            f"spec.{field}.uri: {uri} is in a cluster, and this command runs without one.",
+            f"spec.{field}: {uri} is in a cluster, and this command runs without one.",
             "Use a plain path, relative to the manifest, or a bucket.",
         )
         for field, uri in uris.items()

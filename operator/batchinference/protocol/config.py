@@ -77,6 +77,9 @@ class Infer:
     nodes: int = 1
     job: str = ""
     domain: str = ""
+    # In the place of `weights`: a URL that the worker downloads them from.
+    bucket: str | None = None
+    cache: str | None = None
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ class Report:
     # Of an engine that spans several pods: the name of its current life, and whether its head waits for a member.
     life: str = ""
     assembling: bool = False
+    fetching: bool = False  # its weights have yet to arrive from a bucket
 
     @property
     def permanent(self) -> bool:
@@ -120,6 +121,7 @@ class Report:
                 rows_per_second=_count(float(fields.get("rows_per_second", 0)) * 1000) / 1000,
                 life=str(fields.get("life", ""))[:40],
                 assembling=fields.get("assembling") is True,
+                fetching=fields.get("fetching") is True,
             ).tidied()
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             return None

@@ -25,6 +25,10 @@ class _Absent(StorageError):
     """The bucket is there, and the key is not."""
 
 
+class ChangedError(Exception):
+    """An object is no longer the version that was asked for."""
+
+
 class Bucket:
     def __init__(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
@@ -55,6 +59,21 @@ class Bucket:
             reply = self._store.get(self._prefix + key, options={"range": {"offset": offset}} if offset else None)
             for piece in reply.stream(min_chunk_size=1 << 20):
                 yield bytes(piece)
+
+    def span(self, entry: Entry, start: int, end: int) -> Iterator[bytes]:
+        """A range of the version that `stat` saw."""
+        try:
+            with _faults():
+                reply = self._store.get(self._prefix + entry.key, options={"range": (start, end)})
+                if (reply.meta["e_tag"] or str(reply.meta["last_modified"])) != entry.version:
+                    raise ChangedError
+                for piece in reply.stream(min_chunk_size=1 << 20):
+                    yield bytes(piece)
+        except StorageError as error:
+            # An object that is gone, or has shrunk, is refused.
+            if error.fault is Fault.REFUSED and self.stat(entry.key) != entry:
+                raise ChangedError from error
+            raise
 
     def stat(self, key: str) -> Entry | None:
         with suppress(_Absent), _faults():
@@ -110,8 +129,11 @@ class Bucket:
             self._store.delete(self._prefix + key)
 
     def delete_folder(self, folder: str) -> None:
-        # Some stores stop at the first key that is already gone.
-        while paths := [self._prefix + entry.key for entry in self.entries(folder)]:
+        # Some stores stop at the first key that is already gone. The markers that other tools write for folders are
+        # listed without their last slash, so they never go.
+        tried: list[str] = []
+        while (paths := [self._prefix + entry.key for entry in self.entries(folder)]) and paths != tried:
+            tried = paths
             with suppress(_Absent), _faults():
                 self._store.delete(paths)
 

@@ -57,6 +57,12 @@ class Group:
             members = await self._members()
             missing = [rank for rank, member in members.items() if member is None or member.life]
             report.assembling = bool(missing)
+            # A member that is downloading is at work, and may take as long as it needs.
+            busy = next(((rank, member) for rank, member in members.items() if member and member.fetching), None)
+            if busy and not missing:
+                self._stage.doing(f"In pod {self._addresses[busy[0]].partition('.')[0]}: {busy[1].activity}")
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
             if not missing:
                 break
             pods = ", ".join(self._addresses[rank].partition(".")[0] for rank in missing)
@@ -91,7 +97,7 @@ class Group:
                 notes = await asyncio.to_thread(roster.last_notes)
                 if notes.get(self.slot, {}).get("finished") == self._task.job:
                     return Result.DONE
-            if head is None or not head.life:
+            if head is None or not head.life or report.fetching:
                 report.life, report.problems, report.log_tail = "", [], ""
                 await asyncio.sleep(_POLL_SECONDS * (1 if head else 4))
             elif head.life == report.life:

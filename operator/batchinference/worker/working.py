@@ -24,13 +24,14 @@ from batchinference.worker.progress import Progress
 from batchinference.worker.race import race
 from batchinference.worker.share import Share
 from batchinference.worker.supervise import Supervisor, engine_env
+from batchinference.worker.weights import fetching
 
 # Within the 30 s that Kubernetes grants, and that a spot machine has after its notice.
 _PARTING_SECONDS = 20
 
 
 def work(stage: Stage) -> Result:
-    task = Infer(**stage.config.task)
+    task = fetching.place(stage, Infer(**stage.config.task))
     if not shutil.which("vllm"):
         raise ProblemError(Problem(Reason.INCOMPATIBLE_IMAGE, "There is no vllm command on the PATH."))
     if task.weights and not task.check_only and not Path(task.weights).exists():
@@ -46,6 +47,7 @@ def work(stage: Stage) -> Result:
 
 
 async def _preflight(stage: Stage, task: Infer) -> Result:
+    await fetching.fetch(stage, task, Patience.of(stage))
     stage.doing("Checking the engine settings")
     found = await find_blockers(task.args, engine_env(), stage.mask, task.startup)
     if found:
@@ -64,11 +66,18 @@ async def _infer(stage: Stage, task: Infer) -> Result:
         raise state.conflict("was finished, or taken over by a later run.")
     group = Group(stage, task)
     if group.rank:
-        return await group.follow(task.args, engine_env(), Roster(state, run))
-    return await _lead(stage, task, Share(state, run, group.slot), group)
+        return await race(group.follow(task.args, engine_env(), Roster(state, run)), _stock(stage, task, patience))
+    return await _lead(stage, task, Share(state, run, group.slot), group, patience)
 
 
-async def _lead(stage: Stage, task: Infer, share: Share, group: Group) -> Result:
+async def _stock(stage: Stage, task: Infer, patience: Patience) -> Result:
+    """Fetches a member's weights while it watches its head, which may finish without them. Ends only by failing."""
+    await fetching.fetch(stage, task, patience)
+    stage.report.activity = ""
+    return await asyncio.Future[Result]()
+
+
+async def _lead(stage: Stage, task: Infer, share: Share, group: Group, patience: Patience) -> Result:
     tally = Tally(share.inherited.get("counts"), share.inherited.get("errors", ()))
     dispatch = Dispatch(share, tally, stage.mask)
     progress = Progress(stage, tally, dispatch, task.gpus)
@@ -78,6 +87,10 @@ async def _lead(stage: Stage, task: Infer, share: Share, group: Group) -> Result
         while True:
             await asyncio.sleep(BEAT_SECONDS)
             await asyncio.to_thread(share.beat, progress.notes())
+
+    async def supervise() -> NoReturn:
+        await fetching.fetch(stage, task, patience)
+        await Supervisor(stage, task, dispatch, group).run()
 
     async def drained() -> Result:
         told = asyncio.Event()
@@ -93,7 +106,7 @@ async def _lead(stage: Stage, task: Infer, share: Share, group: Group) -> Result
             drained(),
             dispatch.feed.run(),
             dispatch.sink.run(),
-            Supervisor(stage, task, dispatch, group).run(),
+            supervise(),
             progress.run(),
             beat(),
         )
