@@ -135,6 +135,13 @@ def engine_args(spec: Spec, weights: str | None) -> list[str]:
     return [*args, *ALWAYS, *spec.model.extra_args]
 
 
+def spec_warnings(spec: Spec) -> list[str]:
+    """Settings that vLLM takes and then does not use."""
+    if spec.model.tool_call_parser and not spec.model.enable_auto_tool_choice:
+        return ["vLLM uses spec.model.toolCallParser only if spec.model.enableAutoToolChoice is true."]
+    return []
+
+
 def answer_settings(spec: Spec) -> dict[str, Any]:
     """The settings that change answers. Unset ones are left out, so a release that adds a field changes nothing."""
     settings = {to_camel(setting.field): setting.value(spec) for setting in SETTINGS if setting.changes_answers}

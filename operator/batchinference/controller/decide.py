@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from batchinference.api.flags import spec_warnings
 from batchinference.api.spec import BatchInference, Spec, seconds
 from batchinference.api.status import Phase, Status
 from batchinference.controller import figures, hashes, waiting
@@ -134,7 +135,7 @@ def _advance(status: Status, spec: Spec, report: Report, now: datetime) -> None:
     execution = status.execution
     if execution.stage == "prepare":
         figures.take_exact(status, report)
-        status.warnings, execution.run = report.warnings, report.run
+        status.warnings, execution.run = [*spec_warnings(spec), *report.warnings], report.run
         execution.resumed, execution.resumed_errors = report.counts, dict(report.top_errors)
     else:
         status.warnings += report.warnings

@@ -73,5 +73,5 @@ def describe(status: Status, seen: Observation, spec: Spec) -> None:
     else:
         activities = [report.activity for report in reports] + [wait.problem.message for wait in current]
         missing = next((f"{report.activity}. " for report in reports if report.assembling), "")
-        headline = missing + problems[0].message if problems else next(filter(None, activities), "Starting")
+        headline = missing + problems[0].message if problems else next(filter(None, activities), "Starting the process")
         show(status, headline, problems, log_tail)

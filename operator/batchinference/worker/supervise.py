@@ -69,6 +69,7 @@ class Supervisor:
             served, report.serving = report.serving, False
             await engine.stop()
             await client.close()
+        self._stage.log("The engine ended")
         report.engine_version = report.engine_version or engine.log.version
         if not await self._group.whole():
             return served, Death()
