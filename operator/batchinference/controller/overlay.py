@@ -34,7 +34,7 @@ def overlay(base: Any, patch: Any, field: str = "") -> Any:
     key, items = _KEYS[field], list(base)
     for item in patch:
         name = item.get(key, MAIN if field == "containers" else None) if isinstance(item, dict) else None
-        at = next((at for at, ours in enumerate(base) if ours.get(key) == name), None)
+        at = next((at for at, ours in enumerate(base) if isinstance(ours, dict) and ours.get(key) == name), None)
         if at is None:
             items.append(item)
         else:

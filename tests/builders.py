@@ -1,0 +1,67 @@
+"""Resources, pods and a clock for the tests of the controller."""
+
+from datetime import UTC, datetime, timedelta
+
+from batchinference.api import manifest
+from batchinference.api.status import Execution, Status
+from batchinference.controller.decide import decide
+from batchinference.controller.views import JobState, Observation, PodState, PodView
+from batchinference.protocol.reasons import Problem, Reason
+from batchinference.protocol.report import Report, Result
+from spec_cases import Edits
+from spec_cases import manifest as raw_manifest
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+UID = "0a1b2c3d-0000-4000-8000-000000000000"
+
+
+def resource(*edits: Edits):
+    return manifest.parse(raw_manifest({"metadata.uid": UID, "metadata.namespace": "team"}, *edits))
+
+
+def at_stage(stage):
+    return Status(attempt=1, execution=Execution(stage=stage, serial=2, run=1))
+
+
+def running(index=0, serving=True, **report):
+    return PodView(f"running-{index}", index, PodState.RUNNING, Report(serving=serving, **report), serving)
+
+
+def succeeded(result=Result.DONE, index=0, **report):
+    return PodView(f"succeeded-{index}", index, PodState.SUCCEEDED, Report(result, **report))
+
+
+def failed(number, reason=Reason.ENGINE_CRASHED, passing=True, index=0, **report):
+    problems = [Problem(reason, "It broke.", passing=passing)]
+    return PodView(f"failed-{number:08d}", index, PodState.FAILED, Report(Result.FAILED, problems=problems, **report))
+
+
+def waiting(wait, index=0):
+    return PodView(f"waiting-{index}", index, PodState.WAITING, wait=wait)
+
+
+class Job:
+    """A resource that is stepped through the state machine, with its status stored as JSON between the steps."""
+
+    def __init__(self, *edits: Edits):
+        self.edits, self.now, self.status = list(edits), START, Status()
+        self.see(job=JobState.ABSENT)
+
+    @property
+    def stage(self):
+        return self.status.execution.stage
+
+    def see(self, *pods, job=JobState.ACTIVE, after=0, **seen):
+        self.now += timedelta(seconds=after)
+        seen.setdefault("tallies", {pod.index: pod.report for pod in pods if pod.report})
+        status = decide(resource(*self.edits), self.status, Observation(job, list(pods), **seen), self.now)
+        self.status = Status.model_validate(status.to_wire())
+        return self.status
+
+    def edit(self, edits: Edits):
+        self.edits.append(edits)
+        return self
+
+    def prepared(self, total=100, **counts):
+        self.see(succeeded(run=1, total=total, counts=counts))
+        return self
