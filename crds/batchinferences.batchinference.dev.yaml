@@ -443,6 +443,12 @@ spec:
                     - /v1/completions
                     - /v1/embeddings
                     - /v1/responses
+                  failedIn:
+                    description: The output.uri of an earlier job over the same input. Only the rows that failed there are
+                      run, apart from those that were invalid. `batchinference retry` sets this.
+                    type: string
+                    minLength: 1
+                    maxLength: 4096
                 x-kubernetes-validations:
                 - rule: has(self.uri) != (has(dyn(self).requests) && size(dyn(self).requests) > 0)
                   message: set exactly one of uri and requests
@@ -1328,6 +1334,12 @@ spec:
           message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,
             or set spec.cancel: true'
           fieldPath: .spec.input.endpoint
+          reason: FieldValueForbidden
+        - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
+            : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?input.?failedIn] == [dyn(oldSelf).spec.?input.?failedIn]'
+          message: 'cannot change while the job is active; first set spec.suspend: true and wait for the phase Suspended,
+            or set spec.cancel: true'
+          fieldPath: .spec.input.failedIn
           reason: FieldValueForbidden
         - rule: '(oldSelf.?status.?phase.hasValue() ? oldSelf.status.phase in [''Suspended'', ''Succeeded'', ''Failed'', ''Cancelled'']
             : oldSelf.spec.suspend || oldSelf.spec.cancel) || [dyn(self).spec.?output.?uri] == [dyn(oldSelf).spec.?output.?uri]'

@@ -114,6 +114,9 @@ class Input(SpecModel):
     endpoint: Literal["/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses"] | None = None
     """Where the rows of a table go, and requests that name no url. By default chat for a table, and for a request
     what its fields show."""
+    failed_in: Text | None = None
+    """The output.uri of an earlier job over the same input. Only the rows that failed there are run, apart from those
+    that were invalid. `batchinference retry` sets this."""
 
 
 class Output(SpecModel):

@@ -48,6 +48,7 @@ def _task(resource: BatchInference, status: Status, resolve: Resolver) -> Prepar
             answer_settings=answer_settings(spec),
             engine_hash=engine_hash(spec),
             workers=spec.workers,
+            failed_in_target=resolve(spec.input.failed_in) if spec.input.failed_in else None,
             output_format=spec.output.format,
         )
     if stage == "finalize":

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from batchinference.prepare.failed_rows import FailedRows
 from batchinference.prepare.reading import Source
-from batchinference.protocol.config import Prepare
+from batchinference.protocol.config import Location, Prepare
 from batchinference.protocol.reasons import Problem, Reason
 from batchinference.protocol.text import one_line
 from batchinference.storage.patience import Patience
@@ -21,6 +22,8 @@ _SHOWN_PROBLEMS = 5
 class Survey:
     def __init__(self, task: Prepare, scratch: Path, patience: Patience, doing: Callable[[str], None]) -> None:
         self.source = Source(task, scratch, patience, doing)
+        earlier = task.failed_in_target
+        self._only = FailedRows(Location(task.input["failedIn"], earlier), scratch, patience) if earlier else None
         self.max_tokens: Counter[int] = Counter()
         self._requests = Sorter(scratch)
         self._invalid = Sorter(scratch, 32 << 20)
@@ -36,6 +39,9 @@ class Survey:
         settings = hashlib.sha256(json.dumps(task.answer_settings, sort_keys=True).encode()).hexdigest()
         self.fingerprint = f"{digest[:32]}-{settings[:32]}"
         self.warnings = list(self.source.warnings)
+        if self._only:
+            self.warnings += self._only.warnings
+            self.source.columns = self.source.columns and self._only.narrow(self.source.columns)
         if self._with_tools and not task.parses_tools:
             self.warnings.append(
                 f"Tools are offered in {self._with_tools} of the rows, but the engine will refuse them or leave the "
@@ -64,7 +70,8 @@ class Survey:
 
     def _read(self, ids: Sorter, doing: Callable[[str], None]) -> str:
         digest = hashlib.sha256()
-        for row, (custom_id, endpoint, traits, body, max_tokens, place) in enumerate(self.source):
+        rows = self._only.among(self.source) if self._only else self.source
+        for row, (custom_id, endpoint, traits, body, max_tokens, place) in enumerate(rows):
             if row and not row % 100_000:
                 doing(f"Checked {row:,} rows")
             ids.add(b"%b\t%012d\t%d\n" % (custom_id, row, place))

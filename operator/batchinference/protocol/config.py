@@ -62,6 +62,7 @@ class Prepare:
     engine_hash: str  # of all that may turn a failed row into an answer
     workers: int
     output_format: str = "jsonl"
+    failed_in_target: str | None = None
 
 
 @dataclass(frozen=True)
