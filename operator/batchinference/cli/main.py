@@ -1,9 +1,33 @@
 """The commands and their options. Each imports its work late, so that --help answers at once."""
 
+import os
+import sys
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from batchinference import __version__
+from batchinference.cli.options import (
+    Context,
+    DryRun,
+    FinalJson,
+    Job,
+    Kubeconfig,
+    Manifest,
+    Namespace,
+    NewName,
+    OperatorImage,
+    Route,
+    Settings,
+    Target,
+    Via,
+    Wait,
+    target,
+)
+from batchinference.cli.refusal import Refusal, tell
+from batchinference.protocol.reasons import ProblemError
 
 app = typer.Typer(
     help="Batch LLM jobs on vLLM: every answer, or the reason why not.",
@@ -11,15 +35,238 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
-Manifest = Annotated[Path, typer.Argument(metavar="FILE", help="A manifest with one BatchInference.")]
+_ON_A_CLUSTER = ("submit", "status", "logs", "results", "cancel", "retry")
+
+
+class Stage(StrEnum):
+    PREPARE = "prepare"
+    PREFLIGHT = "preflight"
+    INFER = "infer"
+    FINALIZE = "finalize"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"batchinference {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def before_the_command(
+    ctx: typer.Context,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    ctx.obj = Target(namespace, context, kubeconfig)
+    if any(ctx.obj) and ctx.invoked_subcommand not in _ON_A_CLUSTER:
+        ctx.fail(f"{ctx.invoked_subcommand} uses no cluster, so it takes no --namespace, --context or --kubeconfig.")
+
+
+@app.command()
+def submit(
+    ctx: typer.Context,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A manifest. Flags win over it.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="ID", help="The model's id on the Hugging Face hub.")] = None,
+    input: Annotated[
+        str | None, typer.Option(metavar="URI", help="Requests or a table. A local path is checked and uploaded.")
+    ] = None,
+    output: Annotated[str | None, typer.Option(metavar="URI", help="pvc://claim/path, s3://, gs:// or az://.")] = None,
+    name: NewName = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", help="GPUs for each worker; 0 runs on the CPU.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="How many engines share the work.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TEMPLATE", help='For a table: "Sum up: {{ text }}".')] = None,
+    system_prompt: Annotated[str | None, typer.Option(metavar="TEMPLATE", help="For a table.")] = None,
+    id_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of ids.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, help="For rows that set no limit.")] = None,
+    model_uri: Annotated[str | None, typer.Option(metavar="URI", help="The weights, as pvc://claim/path.")] = None,
+    image: Annotated[str | None, typer.Option("--image", metavar="IMAGE", help="An image with vLLM.")] = None,
+    secret: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A Secret of variables, such as a bucket's credentials.")
+    ] = None,
+    service_account: Annotated[str | None, typer.Option(metavar="NAME", help="For workload identity.")] = None,
+    settings: Settings = None,
+    wait: Wait = False,
+    json: FinalJson = False,
+    dry_run: DryRun = False,
+    via: Via = Route.AUTO,
+    operator_image: OperatorImage = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Start a job in the cluster, from flags or a manifest."""
+    _check_ending(ctx, wait, json, dry_run)
+    needed = {"--model": model, "--input": input, "--output": output}
+    if not file and (missing := [flag for flag, value in needed.items() if not value]):
+        ctx.fail(f"Pass a manifest, or else {' and '.join(missing)}.")
+
+    from batchinference.cli.cluster import on_cluster
+    from batchinference.cli.drafting import assignments
+    from batchinference.cli.reach.courier import Way
+    from batchinference.cli.submit import draft, rehearse, submit_job
+
+    flags = {
+        "metadata.name": name,
+        "spec.model.name": model,
+        "spec.model.uri": model_uri,
+        "spec.input.uri": input,
+        "spec.input.prompt": prompt,
+        "spec.input.systemPrompt": system_prompt,
+        "spec.input.idColumn": id_column,
+        "spec.input.defaults.max_tokens": max_tokens,
+        "spec.output.uri": output,
+        "spec.workers": workers,
+        "spec.resources.gpus": gpus,
+        "spec.image": image,
+        "spec.serviceAccountName": service_account,
+    }
+    where, way = target(ctx, namespace, context, kubeconfig), Way(via, operator_image)
+    submission = draft(file, _fields(ctx, flags, assignments(settings or [])), secret or [], where.namespace)
+    if way != Way() and not submission.upload:
+        ctx.fail("--via and --operator-image are for uploading a local input, and this job has none.")
+    if dry_run:
+        rehearse(submission)
+    else:
+        raise typer.Exit(on_cluster(where, lambda cluster: submit_job(cluster, submission, way, wait, json)))
+
+
+@app.command()
+def status(
+    ctx: typer.Context,
+    name: Job,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow the job until it ends.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print the status as JSON; with --watch, the last.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Show a job's progress, and its problems."""
+    from batchinference.cli.cluster import on_cluster
+    from batchinference.cli.status import show_status
+
+    where = target(ctx, namespace, context, kubeconfig)
+    raise typer.Exit(on_cluster(where, lambda cluster: show_status(cluster, name, watch, json)))
+
+
+@app.command()
+def logs(
+    ctx: typer.Context,
+    name: Job,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on, from pod to pod, until the job ends.")] = False,
+    worker: Annotated[int | None, typer.Option(metavar="N", min=0, help="Which worker, from 0.")] = None,
+    stage: Annotated[Stage | None, typer.Option(help="Which stage.")] = None,
+    container: Annotated[str | None, typer.Option("--container", "-c", metavar="NAME", help="Which container.")] = None,
+    tail: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last N lines.")] = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Print the log of the pod that failed, or of the one at work."""
+    if worker is not None and stage not in (None, Stage.INFER):
+        ctx.fail(f"Only the stage infer has workers, and {stage} has one pod.")
+
+    from batchinference.cli.cluster import on_cluster
+    from batchinference.cli.logs import Wanted, show_logs
+
+    where, wanted = target(ctx, namespace, context, kubeconfig), Wanted(stage, worker, container)
+    raise typer.Exit(on_cluster(where, lambda cluster: show_logs(cluster, name, wanted, follow, tail)))
+
+
+@app.command()
+def results(
+    ctx: typer.Context,
+    name: Job,
+    folder: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save the files here, instead of printing.")
+    ] = None,
+    head: Annotated[int | None, typer.Option(metavar="N", min=1, help="Print the first N rows.")] = None,
+    errors: Annotated[bool, typer.Option("--errors", help="Print the rows that have no answer.")] = False,
+    via: Via = Route.AUTO,
+    operator_image: OperatorImage = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Print or save a job's answers, also while it runs."""
+    from batchinference.cli.cluster import on_cluster
+    from batchinference.cli.reach.courier import Way
+    from batchinference.cli.results import get_results
+
+    where, way = target(ctx, namespace, context, kubeconfig), Way(via, operator_image)
+    raise typer.Exit(on_cluster(where, lambda cluster: get_results(cluster, name, folder, head, errors, way)))
+
+
+@app.command()
+def cancel(
+    ctx: typer.Context,
+    name: Job,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until the answers so far are written out.")] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """End a job, and keep its answers so far."""
+    from batchinference.cli.cancel import cancel_job
+    from batchinference.cli.cluster import on_cluster
+
+    where = target(ctx, namespace, context, kubeconfig)
+    raise typer.Exit(on_cluster(where, lambda cluster: cancel_job(cluster, name, wait)))
+
+
+@app.command()
+def retry(
+    ctx: typer.Context,
+    name: Job,
+    new_name: NewName = None,
+    output: Annotated[str | None, typer.Option(metavar="URI", help="By default a folder in the old output.")] = None,
+    settings: Settings = None,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Carry on with the failed or cancelled job itself, in its own output.")
+    ] = False,
+    wait: Wait = False,
+    json: FinalJson = False,
+    dry_run: DryRun = False,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Start a new job over only the rows that failed."""
+    _check_ending(ctx, wait, json, dry_run)
+    if in_place and (new_name or output or dry_run):
+        ctx.fail("--in-place makes no new job, so it takes no --name, --output or --dry-run.")
+
+    from batchinference.cli.cluster import on_cluster
+    from batchinference.cli.drafting import assignments
+    from batchinference.cli.retry import retry_in_place, retry_rows
+
+    where = target(ctx, namespace, context, kubeconfig)
+    fields = _fields(ctx, {"metadata.name": new_name, "spec.output.uri": output}, assignments(settings or []))
+    if in_place:
+        raise typer.Exit(on_cluster(where, lambda cluster: retry_in_place(cluster, name, fields, wait, json)))
+    raise typer.Exit(on_cluster(where, lambda cluster: retry_rows(cluster, name, fields, dry_run, wait, json)))
+
+
+@app.command()
+def validate(
+    file: Manifest,
+    input: Annotated[Path | None, typer.Option(metavar="FILE", help="Check this in place of spec.input.uri.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Check a manifest and its input, with no cluster or GPU."""
+    from batchinference.cli.validate import validate_manifest
+
+    raise typer.Exit(validate_manifest(file, input, json))
 
 
 @app.command()
 def run(
     file: Manifest,
-    json: Annotated[bool, typer.Option("--json", help="Print the final status, alone, on standard output.")] = False,
+    json: FinalJson = False,
     logs: Annotated[Path | None, typer.Option(help="A folder for the logs of the stages and the engine.")] = None,
 ) -> None:
     """Run a manifest on this machine, with the vllm on PATH."""
@@ -31,20 +278,65 @@ def run(
 @app.command()
 def render(
     file: Manifest,
+    values: Annotated[
+        list[Path] | None, typer.Option("--values", "-f", metavar="FILE", help="The values of your Helm release.")
+    ] = None,
     image: Annotated[str | None, typer.Option(help="The operator's image, as in the chart.")] = None,
 ) -> None:
     """Print the Jobs that the controller would create."""
     from batchinference.cli.render import render_manifest
 
-    render_manifest(file, image)
+    render_manifest(file, image, values or [])
+
+
+def _check_ending(ctx: typer.Context, wait: bool, json: bool, dry_run: bool) -> None:
+    if wait and dry_run:
+        ctx.fail("--dry-run starts no job to --wait for.")
+    if json and not wait:
+        ctx.fail("--json prints the final status, so it needs --wait.")
+
+
+def _fields(ctx: typer.Context, flags: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    given = {field: value for field, value in flags.items() if value is not None}
+    for field in given:
+        if any(f"{field}.".startswith(f"{other}.") for other in settings):
+            ctx.fail(f"Both a flag and --set give {field}. Remove one of the two.")
+    return given | settings
+
+
+@app.command()
+def plan(
+    file: Manifest,
+    json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
+    gpu: Annotated[str | None, typer.Option(help="Plan for one kind of GPU, such as L40S.")] = None,
+    model_dir: Annotated[Path | None, typer.Option(help="A copy of the model, to read in place of its source.")] = None,
+) -> None:
+    """Estimate the model's GPU memory, and say which GPUs fit."""
+    from batchinference.cli.plan import plan_manifest
+
+    plan_manifest(file, json, model_dir, gpu)
 
 
 def main() -> None:
-    from batchinference.protocol.reasons import ProblemError
-
+    # An answer may hold any character, and the locale may not.
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    plugin = Path(sys.argv[0]).stem == "kubectl-batchinference"
     try:
-        app()
+        try:
+            app(prog_name="kubectl batchinference" if plugin else "batchinference")
+        finally:
+            sys.stdout.flush()
     except ProblemError as error:
-        for problem in error.problems:
-            typer.echo(f"{problem.reason}: {problem.message}\n  {problem.hint}", err=True)
-        raise SystemExit(1) from None
+        for problem, following in zip(error.problems, [*error.problems[1:], None], strict=True):
+            shared = following is not None and following.hint == problem.hint
+            tell(f"{problem.reason}: {problem.message}", "" if shared else problem.hint)
+    except Refusal as error:
+        tell(f"Error: {error}", error.hint)
+    except OSError as error:
+        # Python would try the flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            tell(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+    raise SystemExit(1)

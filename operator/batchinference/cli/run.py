@@ -9,6 +9,9 @@ from pathlib import Path
 
 from batchinference.api import manifest
 from batchinference.api.status import Phase, Status
+from batchinference.cli.display import Display
+from batchinference.cli.refusal import tell
+from batchinference.local import setting
 from batchinference.local.runner import Runner
 
 
@@ -16,18 +19,32 @@ def run_manifest(file: Path, as_json: bool, logs: Path | None) -> int:
     resource = manifest.load(file, local=True)
     folder = logs or Path(tempfile.mkdtemp(prefix="batchinference-logs-"))
     folder.mkdir(parents=True, exist_ok=True)
-    last = ""
-
-    def show(status: Status) -> None:
-        nonlocal last
-        if (line := f"{status.phase} {status.progress or ''} {status.reason or ''} {status.message or ''}") != last:
-            print(last := line, file=sys.stderr)
-
-    status = asyncio.run(Runner(resource, file.parent, folder).run(show))
-    if status.phase is Phase.SUCCEEDED and not logs:
-        shutil.rmtree(folder)
-    else:
-        print(f"Logs: {folder}", file=sys.stderr)
+    status = Status()
+    try:
+        runner = Runner(resource, file.parent, folder)
+        with Display(resource.metadata.name, sys.stderr) as display:
+            status = asyncio.run(_run(runner, display))
+    finally:
+        if logs or (status.phase is not Phase.SUCCEEDED and any(folder.iterdir())):
+            tell(f"Logs     {folder}")
+        else:
+            shutil.rmtree(folder)
+    if status.holds("OutputReady"):
+        tell(f"Output   {setting.resolve(resource.spec.output.uri, file.parent)}")
     if as_json:
         print(json.dumps(status.to_wire(), indent=2))
     return int(status.phase is not Phase.SUCCEEDED)
+
+
+async def _run(runner: Runner, display: Display) -> Status:
+    latest = Status()
+
+    def show(status: Status) -> None:
+        nonlocal latest
+        display.show(latest := status)
+
+    running = asyncio.create_task(runner.run(show))
+    # The clock and the time left move on between two changes of the status.
+    while not (await asyncio.wait([running], timeout=1))[0]:
+        display.show(latest)
+    return running.result()
