@@ -1,0 +1,91 @@
+"""`batchinference plan`."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import typer
+import yaml
+
+from batchinference.api import manifest
+from batchinference.api.spec import Spec
+from batchinference.local.setting import resolve
+from batchinference.protocol.reasons import Problem, ProblemError, Reason
+from batchinference.protocol.text import printable
+from batchinference.sizing.checkpoint import read_checkpoint
+from batchinference.sizing.fitting import GPUS, MOST_GPUS
+from batchinference.sizing.planning import Json, plan
+
+_USUAL_GPU = "H100"
+
+
+def plan_manifest(file: Path, as_json: bool, model_dir: Path | None, gpu: str | None) -> None:
+    chosen = next((name for name in GPUS if name.lower() == (gpu or _USUAL_GPU).lower()), None)
+    if chosen is None:
+        raise typer.BadParameter(f"must be one of {', '.join(GPUS)}", param_hint="--gpu")
+    spec = manifest.load(file, local=True).spec
+    # The manifest may name a bucket's endpoint and region. The shell wins, since a pod's address may not work here.
+    for variable in spec.env:
+        if variable.value:
+            os.environ.setdefault(variable.name, variable.value)
+    found = plan(spec, read_checkpoint(spec, model_dir or _own_folder(spec, file.parent)))
+    if gpu:
+        found["gpus"] = [entry for entry in found["gpus"] if entry["name"] == chosen]
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return
+    lines = [*_estimated(found, spec, chosen)] if found["estimate"] else [*_beyond(found)]
+    print(printable("\n".join([*lines, *(f"\nNote: {note}" for note in found["notes"])])))
+
+
+def _own_folder(spec: Spec, base: Path) -> Path | None:
+    uri = spec.model.uri or (spec.model.name if spec.model.name.startswith("/") else None)
+    if uri and uri.startswith("pvc://"):
+        message = f"spec.model.uri: {uri} is in a cluster, and this command runs without one."
+        hint = "Pass --model-dir with a copy of the model, or leave out spec.model.uri to read it from the hub."
+        raise ProblemError(Problem(Reason.MODEL_NOT_FOUND, message, hint))
+    return Path(resolve(uri, base)) if uri and "://" not in uri else None
+
+
+def _estimated(found: Json, spec: Spec, chosen: str) -> Iterator[str]:
+    estimate = found["estimate"]
+    window = estimate["slidingWindow"]
+    sliding = f", {estimate['slidingLayers']} with a window of {window:,}" if window else ""
+    yield f"{found['model']}: {estimate['attention']}, {estimate['layers']} layers{sliding}"
+    yield ""
+    yield f"Weights   {_gib(found['weightBytes'])}"
+    yield (
+        f"KV cache  {_gib(estimate['cacheBytesPerRequest'])}  for one request of {estimate['context']:,} tokens"
+        f" ({estimate['cacheBytesPerToken'] / 1024:.1f} KiB a token, {estimate['cacheDtype']})"
+    )
+    yield f"Working   {_gib(estimate['workingBytes'])}  an allowance, on each GPU"
+    yield f"At least  {_gib(estimate['leastBytes'])}  of the {found['gpuMemoryUtilization']:.0%} that the engine takes"
+    yield ""
+    yield f"{'GPU':<10}{'GiB':>6}  Counts that fit (requests of the full context at once)"
+    for gpu in found["gpus"]:
+        counts = [f"{_count(fit)} ({fit['fullRequests']:,})" for fit in gpu["fits"]]
+        yield f"{gpu['name']:<10}{gpu['memoryGiB']:>6.1f}  {', '.join(counts) or f'none up to {MOST_GPUS}'}"
+    if spec.gpus:
+        fitting = ", ".join(gpu["name"] for gpu in found["gpus"] if gpu["fitsAsWritten"]) or "none of these"
+        yield f"\nAs written, with {spec.gpus * spec.nodes_per_worker} for each worker, the job fits: {fitting}."
+    if fits := next(gpu["fits"] for gpu in found["gpus"] if gpu["name"] == chosen):
+        yield f"\nFor {fits[0]['gpus']} x {chosen} (--gpu chooses another):\n"
+        yield yaml.safe_dump({"spec": fits[0]["spec"]}, sort_keys=False).rstrip()
+
+
+def _beyond(found: Json) -> Iterator[str]:
+    yield f"{found['model']} is beyond the estimate, because {found['beyond']}."
+    yield f"Its weights take {_gib(found['weightBytes']).strip()}. The counts below leave no room for a cache."
+    yield ""
+    yield f"{'GPU':<10}{'GiB':>6}  Fewest that hold the weights alone"
+    for gpu in found["gpus"]:
+        yield f"{gpu['name']:<10}{gpu['memoryGiB']:>6.1f}  {gpu['fewestForWeights'] or f'more than {MOST_GPUS}'}"
+
+
+def _count(fit: Json) -> str:
+    return f"{fit['gpus']} on {fit['nodes']} nodes" if fit["nodes"] > 1 else str(fit["gpus"])
+
+
+def _gib(count: int) -> str:
+    return f"{count / (1 << 30):7.2f} GiB"

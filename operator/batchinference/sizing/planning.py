@@ -1,0 +1,82 @@
+"""Puts a plan together, in the form that `plan --json` prints."""
+
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from batchinference.api.spec import Spec
+from batchinference.sizing.architecture import BeyondError
+from batchinference.sizing.checkpoint import Checkpoint
+from batchinference.sizing.fitting import DEFAULT_SHARE, GPUS, Fit, fewest_for_weights, fit, fits
+from batchinference.sizing.footprint import Footprint, Layout, footprint, uncounted, weight_bytes
+
+Json = dict[str, Any]
+
+_CHOICES = 3
+
+
+def plan(spec: Spec, checkpoint: Checkpoint) -> Json:
+    """`estimate` is None where `beyond` says why."""
+    share = spec.model.gpu_memory_utilization or DEFAULT_SHARE
+    notes = list(uncounted(checkpoint, spec.model))
+    facts = {
+        "model": checkpoint.place,
+        "files": checkpoint.files,
+        "storedBytes": checkpoint.weight_bytes,
+        "gpuMemoryUtilization": share,
+        "notes": notes,
+    }
+    try:
+        model = footprint(checkpoint, spec.model)
+    except BeyondError as error:
+        weights = weight_bytes(checkpoint, spec.model)
+        floors = [
+            {"name": name, "memoryGiB": gib, "fewestForWeights": fewest_for_weights(weights, gib * share)}
+            for name, gib in GPUS.items()
+        ]
+        return facts | {"weightBytes": weights, "beyond": str(error), "estimate": None, "gpus": floors}
+
+    if spec.model.max_model_len == -1:
+        notes.append("With maxModelLen: -1 the engine shortens the context to fit. This plan is for the full one.")
+    if model.shape.context and model.context > model.shape.context:
+        notes.append(f"vLLM may refuse spec.model.maxModelLen: the model's config allows {model.shape.context}.")
+    written = Layout(spec.tensor_parallel_size, spec.model.pipeline_parallel_size or 1)
+    if not model.can_split(written):
+        notes.append(f"This model cannot be split as the spec asks: tensor size {written[0]}, pipeline {written[1]}.")
+    gpus = [
+        {
+            "name": name,
+            "memoryGiB": gib,
+            "fitsAsWritten": spec.gpus > 0 and fit(model, written, gib * share) is not None,
+            "fits": [_choice(found, model) for found in islice(fits(model, gib * share), _CHOICES)],
+        }
+        for name, gib in GPUS.items()
+    ]
+    return facts | {"weightBytes": model.weight_bytes, "beyond": None, "estimate": _estimate(model), "gpus": gpus}
+
+
+def _estimate(model: Footprint) -> Json:
+    alone = Layout(1, 1)
+    windows = Counter(filter(None, model.shape.windows))
+    return {
+        "attention": model.shape.kind,
+        "layers": len(model.shape.windows),
+        "slidingLayers": windows.total(),
+        "slidingWindow": max(windows, default=None),
+        "context": model.context,
+        "cacheDtype": model.cache_dtype,
+        "cacheBytesPerToken": round(model.token_bytes(alone)),
+        "cacheBytesPerRequest": model.request_bytes(alone),
+        "workingBytes": model.fixed_bytes(alone) - model.weight_bytes,
+        "leastBytes": model.fixed_bytes(alone) + model.request_bytes(alone),
+    }
+
+
+def _choice(found: Fit, model: Footprint) -> Json:
+    return {
+        "gpus": found.layout.gpus,
+        "nodes": found.nodes,
+        "cacheTokens": int(found.requests * model.context),
+        "fullRequests": int(found.requests),
+        "spec": found.spec(model.context),
+    }
