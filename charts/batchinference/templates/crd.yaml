@@ -1082,10 +1082,6 @@ spec:
                   serial:
                     description: Counts the Jobs made for this resource, and ends the name of the current one.
                     type: integer
-                  stageTime:
-                    description: When the current Job became due.
-                    type: string
-                    format: date-time
                   jobSeen:
                     description: Whether the current Job has existed, so that its absence means that someone deleted it.
                     type: boolean

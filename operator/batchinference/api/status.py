@@ -114,8 +114,6 @@ class Execution(StatusModel):
     """The stage whose Job should exist."""
     serial: int = 0
     """Counts the Jobs made for this resource, and ends the name of the current one."""
-    stage_time: datetime | None = None
-    """When the current Job became due."""
     job_seen: bool = False
     """Whether the current Job has existed, so that its absence means that someone deleted it."""
     run: int = 0

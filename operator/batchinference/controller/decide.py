@@ -44,7 +44,7 @@ def refuse(old: Status, problems: tuple[Problem, ...], generation: int, now: dat
     status, now = old.model_copy(deep=True), now.replace(microsecond=0)
     if not old.settled or old.observed_generation != generation:
         fail(status, problems, now)
-        enter(status, None, now)
+        enter(status, None)
         status.observed_generation, status.execution.spec_hash = generation, ""
         status.conditions = summarize(status, now)
     return status
@@ -84,17 +84,17 @@ def _obey(status: Status, spec: Spec, now: datetime) -> bool:
         end(status, Phase.CANCELLED, now)
         show(status, "Cancelled. Set spec.cancel to false to carry on from the stored answers.")
         status.reason = Phase.CANCELLED.value
-        deliver(status, now)
+        deliver(status)
     elif (deadline := _deadline(spec, status)) and now >= deadline:
         text = f"The job did not finish within spec.timeouts.deadline ({spec.timeouts.deadline})."
         fail(status, [Problem(Reason.DEADLINE_EXCEEDED, text)], now)
-        deliver(status, now)
+        deliver(status)
     elif spec.suspend:
         status.phase = Phase.SUSPENDED
         show(status, "Set spec.suspend to false to carry on.")
-        enter(status, None, now)
+        enter(status, None)
     elif status.execution.stage is None:
-        enter(status, "prepare", now)
+        enter(status, "prepare")
     else:
         return False
     return True
@@ -113,7 +113,7 @@ def _follow(status: Status, spec: Spec, seen: Observation, now: datetime) -> Non
         fail(status, report.problems, now, report.log_tail)
     elif _needs_new_job(status, seen, spec.nodes_per_worker):
         deleted = seen.job is JobState.ABSENT
-        enter(status, execution.stage, now)
+        enter(status, execution.stage)
         if not status.phase.terminal:
             show(status, "The stage's Job was deleted, and is created again" if deleted else "Replacing the pods")
     else:
@@ -147,19 +147,19 @@ def _advance(status: Status, spec: Spec, report: Report, now: datetime) -> None:
         elif not status.phase.terminal:
             end(status, Phase.SUCCEEDED, now)
             show(status, f"{status.requests.completed} of {status.requests.total} rows have an answer")
-        enter(status, None, now)
+        enter(status, None)
     elif report.result is Result.INCOMPLETE:
         execution.repairs += 1
         if execution.repairs > _MOST_REPAIRS:
             text = f"{spec.output.uri} keeps losing or damaging results that were stored."
             fail(status, [Problem(Reason.OUTPUT_NOT_WRITABLE, text, "Check the volume or the store.")], now)
-        enter(status, "finalize" if status.phase.terminal else "prepare", now)
+        enter(status, "finalize" if status.phase.terminal else "prepare")
     elif report.result is Result.ALL_DONE:
-        enter(status, "finalize", now)
+        enter(status, "finalize")
     elif execution.stage == "finalize":
-        enter(status, None, now)
+        enter(status, None)
     else:
-        enter(status, "preflight" if spec.preflight and execution.stage == "prepare" else "infer", now)
+        enter(status, "preflight" if spec.preflight and execution.stage == "prepare" else "infer")
 
 
 def _other_failure(status: Status, spec: Spec, seen: Observation, now: datetime) -> Report | None:
@@ -187,9 +187,9 @@ def _give_up(status: Status, report: Report, now: datetime) -> None:
         figures.take_exact(status, report)
         status.warnings = report.warnings
     if stage in ("prepare", "finalize"):
-        enter(status, None, now)
+        enter(status, None)
     else:
-        deliver(status, now)
+        deliver(status)
 
 
 def _await_blockers(status: Status, seen: Observation, now: datetime) -> None:
@@ -199,7 +199,7 @@ def _await_blockers(status: Status, seen: Observation, now: datetime) -> None:
         show(status, None, last_word.problems, status.log_tail or last_word.log_tail)
     checking = any(pod.state is PodState.RUNNING for pod in seen.pods)
     if last_word or not checking or now >= (status.completion_time or now) + _CHECK_TIME:
-        deliver(status, now)
+        deliver(status)
 
 
 def _needs_new_job(status: Status, seen: Observation, nodes: int) -> bool:

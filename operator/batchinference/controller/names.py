@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from batchinference.api.spec import GROUP, BatchInference
+from batchinference.api.status import Status
 
 Json = dict[str, Any]
 
@@ -24,6 +25,11 @@ def stem(resource: BatchInference) -> str:
 
 def job_name(resource: BatchInference, stage: str, serial: int) -> str:
     return f"{stem(resource)}-{stage}-{serial}"
+
+
+def wanted_job(resource: BatchInference, status: Status) -> str | None:
+    stage = status.execution.stage
+    return job_name(resource, stage, status.execution.serial) if stage else None
 
 
 def service_name(resource: BatchInference) -> str:

@@ -1,49 +1,29 @@
 """One pass over one resource: observe, decide, write the status, act."""
 
-import logging
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import aiohttp
 
 from batchinference.api import manifest
-from batchinference.api.spec import API_VERSION, KIND, BatchInference
-from batchinference.api.status import Phase, Status
+from batchinference.api.spec import BatchInference
+from batchinference.api.status import Status
 from batchinference.controller import causes, figures, names
+from batchinference.controller.acting import Actor
 from batchinference.controller.cache import Cache
-from batchinference.controller.decide import decide, next_alarm, refuse
-from batchinference.controller.kube import EVENTS, JOBS, PODS, RESOURCES, SERVICES, ApiError, Kube
+from batchinference.controller.decide import decide, refuse
+from batchinference.controller.events import announce
+from batchinference.controller.kube import EVENTS, JOBS, PODS, RESOURCES, ApiError, Kube, timestamp
+from batchinference.controller.memory import Memory
 from batchinference.controller.metrics import Metrics
 from batchinference.controller.names import Json
 from batchinference.controller.observe import Children, deleted_at, ended, observe
 from batchinference.controller.polling import Polls
-from batchinference.controller.render import render_job, render_service
 from batchinference.controller.settings import Settings
-from batchinference.controller.tasks import pod_count
-from batchinference.controller.upkeep import chores
-from batchinference.controller.views import Observation, Wait
+from batchinference.controller.views import Observation
 from batchinference.protocol.config import PROGRESS_PORT
-from batchinference.protocol.reasons import Problem, ProblemError, Reason
-from batchinference.protocol.report import Report
-
-logger = logging.getLogger(__name__)
-
-_RETRY_REFUSED = timedelta(seconds=5)
-
-
-@dataclass
-class Memory:
-    """What is kept between the passes over an unfinished resource. Losing it loses nothing that matters."""
-
-    polls: Polls
-    run: int = 0
-    tallies: dict[int, Report] = field(default_factory=dict)
-    refusal: tuple[str, Wait] | None = None  # of the Job with this name
-    unchangeable: str | None = None  # the name of a Job that would not take a new size
-    # Its namespace and output, and its place in the order of claims on them.
-    claim: tuple[tuple[str | None, str], tuple[bool, datetime, str]] | None = None
+from batchinference.protocol.reasons import ProblemError
 
 
 class Reconciler:
@@ -56,7 +36,8 @@ class Reconciler:
         http: aiohttp.ClientSession,
         wake: Callable[[str], None],
     ) -> None:
-        self._kube, self._cache, self._settings, self._metrics = kube, cache, settings, metrics
+        self._kube, self._cache, self._metrics = kube, cache, metrics
+        self._actor = Actor(kube, cache, settings, wake)
         self._http, self._wake = http, wake
         self._memories: dict[str, Memory] = {}
 
@@ -87,10 +68,12 @@ class Reconciler:
         if status != old and not await self._write(obj, old, status):
             return 1
         self._metrics.standing(uid, status)
-        alarms = await self._clear_away(children, status, _wanted(resource, status) if resource else None, now)
+        alarms = await self._actor.clear_away(
+            children, status, names.wanted_job(resource, status) if resource else None, now
+        )
         if resource:
-            alarms += await self._provide(resource, status, children, memory, now)
-            alarms += await self._expire(obj, resource, status, now)
+            alarms += await self._actor.provide(resource, status, children, memory, now)
+            alarms += await self._actor.expire(obj, resource, status, now)
         if status.settled:
             self.forget(uid)
         return max((min(alarms) - datetime.now(UTC)).total_seconds(), 0) + 0.5 if alarms else None
@@ -108,13 +91,13 @@ class Reconciler:
     def _observe(
         self, resource: BatchInference, status: Status, children: Children, memory: Memory, now: datetime
     ) -> Observation:
-        execution, wanted = status.execution, _wanted(resource, status)
+        execution, wanted = status.execution, names.wanted_job(resource, status)
         if memory.run != execution.run or execution.stage == "prepare":
             memory.run, memory.tallies = execution.run, {}
         for pod in children.pods:
             labels = pod["metadata"]["labels"]
             this_run = labels.get(names.RUN) == str(execution.run) and execution.stage == labels[names.STAGE] == "infer"
-            if this_run and pod["metadata"]["creationTimestamp"] >= _text(status.start_time or now):
+            if this_run and pod["metadata"]["creationTimestamp"] >= timestamp(status.start_time or now):
                 view = children.view(pod, now)
                 figures.furthest(memory.tallies, view.index, view.report)
         seen = observe(children, wanted, now)
@@ -150,128 +133,10 @@ class Reconciler:
         self._cache.put(RESOURCES, written)
         self._metrics.written(old, status)
         if (old.phase, old.reason) != (status.phase, status.reason):
-            await self._announce(obj["metadata"], status)
+            await announce(self._kube, obj["metadata"], status)
         return True
-
-    async def _announce(self, metadata: Json, status: Status) -> None:
-        namespace, name, now = metadata["namespace"], metadata["name"], _text(datetime.now(UTC))
-        reason, message = status.reason or status.phase.value, status.message or f"The job is {status.phase}"
-        logger.info("%s/%s: %s: %s: %s", namespace, name, status.phase, reason, message)
-        subject = {"apiVersion": API_VERSION, "kind": KIND, "namespace": namespace, "name": name}
-        event = {
-            "metadata": {"generateName": f"{name}-"},
-            "involvedObject": subject | {"uid": metadata["uid"]},
-            "type": "Warning" if status.problems or status.phase is Phase.FAILED else "Normal",
-            "reason": reason,
-            "message": message,
-            "source": {"component": "batchinference"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        # An event is a courtesy. The status holds the same.
-        with suppress(ApiError):
-            await self._kube.call("POST", EVENTS.path(namespace), event)
-
-    async def _clear_away(
-        self, children: Children, status: Status, wanted: str | None, now: datetime
-    ) -> list[datetime]:
-        todo = chores(children, status, wanted, now)
-        for job in todo.end_jobs:
-            try:
-                self._cache.put(
-                    JOBS, await self._kube.call("PATCH", JOBS.at(job), {"spec": {"activeDeadlineSeconds": 1}})
-                )
-            except ApiError:
-                todo.delete_jobs.append(job)
-        for job in todo.delete_jobs:
-            await self._kube.delete(JOBS, job)
-        for pod in todo.delete_pods:
-            await self._kube.delete(PODS, pod)
-        for pod in todo.lost_pods:
-            # A Job replaces a pod only once it has ended, and no kubelet is left to say so.
-            await self._kube.call("PATCH", PODS.at(pod, "status"), {"status": {"phase": "Failed"}})
-            await self._kube.delete(PODS, pod, gracePeriodSeconds=0)
-        return todo.alarms
-
-    async def _provide(
-        self, resource: BatchInference, status: Status, children: Children, memory: Memory, now: datetime
-    ) -> list[datetime]:
-        wanted, size = _wanted(resource, status), pod_count(resource.spec, status.execution.stage)
-        job = children.job(wanted)
-        alarms = [alarm] if (alarm := next_alarm(resource.spec, status)) else []
-        if job and job["spec"]["completions"] != size:
-            await self._resize(job, size, memory)
-        # Earlier pods go first: they hold the GPUs, and are still storing their last results.
-        elif wanted and not job and not any(children.view(pod, now).live for pod in children.pods):
-            await self._create(resource, status, memory)
-            alarms += [now + _RETRY_REFUSED] if memory.refusal else []
-        return alarms
-
-    async def _create(self, resource: BatchInference, status: Status, memory: Memory) -> None:
-        path, before = JOBS.path(resource.metadata.namespace), memory.refusal
-        job = render_job(resource, status, self._settings)
-        try:
-            if status.execution.stage == "prepare" and resource.spec.pod_template:
-                # A mistake in the template is told now, and not after the input has been read.
-                infer = status.model_copy(update={"execution": status.execution.model_copy(update={"stage": "infer"})})
-                trial = render_job(resource, infer, self._settings)
-                await self._kube.call("POST", path, trial, fieldValidation="Strict", dryRun="All")
-            if status.execution.stage == "infer" and resource.spec.nodes_per_worker > 1:
-                await self._kube.ensure(SERVICES, render_service(resource))
-            self._cache.put(JOBS, await self._kube.call("POST", path, job, fieldValidation="Strict"))
-            memory.refusal = None
-        except ApiError as error:
-            if error.status == 409:
-                self._cache.put(JOBS, await self._kube.call("GET", JOBS.at(job)))
-            elif error.status == 0 or error.status in (401, 429):
-                raise
-            else:
-                memory.refusal = job["metadata"]["name"], _refusal(error)
-        if memory.refusal != before:
-            self._wake(resource.metadata.uid)
-
-    async def _resize(self, job: Json, size: int, memory: Memory) -> None:
-        # A queue admitted the Job at its old size.
-        if names.QUEUE not in job["metadata"]["labels"]:
-            try:
-                change = {"spec": {"completions": size, "parallelism": size}}
-                return self._cache.put(JOBS, await self._kube.call("PATCH", JOBS.at(job), change))
-            except ApiError as error:
-                if not 400 <= error.status < 500 or error.status in (401, 429):
-                    raise
-        memory.unchangeable = job["metadata"]["name"]
-        return self._wake(job["metadata"]["labels"][names.UID])
-
-    async def _expire(self, obj: Json, resource: BatchInference, status: Status, now: datetime) -> list[datetime]:
-        ttl = resource.spec.ttl_seconds_after_finished
-        if ttl is None or not status.settled or status.completion_time is None:
-            return []
-        if now < (expiry := status.completion_time + timedelta(seconds=ttl)):
-            return [expiry]
-        await self._kube.delete(RESOURCES, obj)
-        return []
-
-
-def _wanted(resource: BatchInference, status: Status) -> str | None:
-    stage = status.execution.stage
-    return names.job_name(resource, stage, status.execution.serial) if stage else None
-
-
-def _refusal(error: ApiError) -> Wait:
-    text = str(error)
-    if error.status in (400, 422) and ("is invalid: spec" in text or "cannot be handled as a Job" in text):
-        cause = text.partition("is invalid: ")[2] or text.partition("as a Job: ")[2]
-        hint = f"Check spec.podTemplate, in which the main container is named {names.MAIN}, and the spec's pod fields."
-        message = f"The spec gives a pod that Kubernetes refuses: {cause.replace('spec.template.', 'podTemplate.')}"
-        return Wait("blocked", Problem(Reason.INVALID_SPEC, message, hint))
-    return causes.refusal(text)
 
 
 def _address(pod: Json) -> str:
     host = pod["status"]["podIP"]
     return f"[{host}]:{PROGRESS_PORT}" if ":" in host else f"{host}:{PROGRESS_PORT}"
-
-
-def _text(time: datetime) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ")

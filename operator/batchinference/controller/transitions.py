@@ -25,7 +25,7 @@ def fresh_attempt(old: Status, output_hash: str, now: datetime) -> Status:
     return status
 
 
-def enter(status: Status, stage: StageName | None, now: datetime) -> None:
+def enter(status: Status, stage: StageName | None) -> None:
     """Calls for a new Job, or for none."""
     execution = status.execution
     if stage != execution.stage:
@@ -35,7 +35,7 @@ def enter(status: Status, stage: StageName | None, now: datetime) -> None:
             show(status, None)
     elif status.phase is Phase.RUNNING:
         status.phase = Phase.STARTING
-    execution.stage, execution.stage_time = stage, now if stage else None
+    execution.stage = stage
     execution.serial += stage is not None
     execution.counted_pods, execution.job_seen = [], False
     status.workers.ready = 0
@@ -65,7 +65,7 @@ def fail(status: Status, problems: Sequence[Problem], now: datetime, log_tail: s
     show(status, None, problems, log_tail)
 
 
-def deliver(status: Status, now: datetime) -> None:
+def deliver(status: Status) -> None:
     """Has a job that ended early write out what it has. An output that is not ours is left alone."""
     ours = status.execution.run and status.reason != Reason.OUTPUT_CONFLICT
-    enter(status, "finalize" if ours else None, now)
+    enter(status, "finalize" if ours else None)
