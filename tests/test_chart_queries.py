@@ -1,14 +1,13 @@
 """The chart's alerts and dashboard, evaluated by Prometheus's own engine over made-up series."""
 
-import json
 
 import pytest
 import yaml
 
-from harness import cache, tools
+from harness import tools
 from harness.commands import run
+from harness.prometheus import FILES, dashboard_queries
 
-FILES = cache.CHECKOUT / "charts" / "batchinference" / "files"
 ALERTS = FILES / "alerts.yaml"
 
 # An hour of samples, one a minute, in promtool's notation: 0+60x60 starts at 0 and adds 60, 60 times.
@@ -90,11 +89,7 @@ def test_an_alert_fires_for_its_own_trouble_only(tmp_path, case):
 
 
 def test_every_query_of_the_dashboard_finds_data(tmp_path):
-    text = (FILES / "dashboard.json").read_text()
-    variables = {f"${each['name']}": each.get("allValue", "") for each in json.loads(text)["templating"]["list"]}
-    for name, value in (variables | {"$__rate_interval": "5m", "$__range": "1h"}).items():
-        text = text.replace(name, value)
-    queries = [target["expr"] for panel in json.loads(text)["panels"] for target in panel.get("targets", [])]
+    queries = dashboard_queries()
     engine = [{"series": f'vllm:{name}{{namespace="a",batchinference="b"}}', "values": "0+1x60"} for name in ENGINE]
     assert queries
     evaluate(tmp_path, operator_series(HEALTHY) + engine, {f"group(({query}) > 0)": ["{}"] for query in queries})

@@ -1,0 +1,67 @@
+"""Several workers, and workers of several pods, on the scripted engine."""
+
+from harness import jobs
+from harness.commands import until
+from harness.manifests import chats
+
+
+def index_of(pod):
+    return int(pod["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"])
+
+
+def test_the_number_of_workers_changes_while_the_job_runs(space):
+    log, script = jobs.journal(space)
+    source = jobs.put_input(space, chats(700))
+    space.apply(space.job("elastic", script=script | {"delay": 0.05, "slots": 1}, input=source, maxRetries=0))
+    space.wait("elastic", "Running")
+    (first,) = jobs.pods(space)
+
+    space.patch("elastic", workers=3)
+    space.wait("elastic", lambda status: status.workers.ready == 3)
+    until(lambda: len({event["worker"] for event in log.events("answer")}) == 3, "an answer from each worker")
+    space.patch("elastic", workers=2)
+    space.wait("elastic", lambda status: status.workers.ready == 2)
+
+    assert first["metadata"]["uid"] in [pod["metadata"]["uid"] for pod in jobs.live_pods(space)]
+    space.wait("elastic", "Succeeded")
+    assert jobs.answers(jobs.lines(space.volume() / "elastic/results.jsonl")) == jobs.scripted_answers(700)
+    assert len(log.answers) <= 701
+
+
+def test_groups_of_pods_restart_as_one_and_a_missing_member_is_explained(space):
+    log, script = jobs.journal(space)
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}}
+    space.apply(quota | {"spec": {"hard": {"requests.nvidia.com/gpu": "1"}}})
+    source = jobs.put_input(space, chats(1200))
+    script |= {"delay": 0.1, "slots": 1}
+    space.apply(space.job("groups", script=script, input=source, workers=2, nodesPerWorker=2, maxRetries=0))
+
+    status = space.wait(
+        "groups", lambda status: "waits for 1 of its 2 pods" in (status.message or "") and status.reason
+    )
+    assert (status.phase, status.reason, log.starts) == ("Starting", "PodRejected", [])
+    space.kubectl("delete", "resourcequota", "gpus")
+    space.wait("groups", lambda status: status.workers.ready == 2, timeout=200)
+    until(lambda: len(log.starts) == 4, "every member's engine to start")
+    flags = {start["worker"]: start["argv"] for start in log.starts}
+    assert {"--nnodes=2", "--node-rank=1", "--headless"} <= set(flags[3]) and "--headless" not in flags[2]
+    assert next(flag for flag in flags[3] if flag.startswith("--master-addr")) in set(flags[2]) - set(flags[0])
+
+    jobs.evict(space, next(pod for pod in jobs.live_pods(space) if index_of(pod) == 3))
+
+    space.wait("groups", lambda status: status.workers.ready == 1)
+    assert space.wait("groups", "Succeeded", timeout=200).retries == 0
+    assert sorted(start["worker"] for start in log.starts) == [0, 1, 2, 2, 3, 3]
+    assert jobs.answers(jobs.lines(space.volume() / "groups/results.jsonl")) == jobs.scripted_answers(1200)
+    jobs.await_free_gpus(space)
+
+
+def test_a_member_whose_engine_dies_at_start_fails_the_job_with_its_cause(space):
+    member = {"start_log": "vllm: error: unrecognized arguments: --odd", "exit_at_start": 2}
+    script = {"never_ready": True, "by_worker": {"1": member}}
+    space.apply(space.job("member", script=script, nodesPerWorker=2, model={"extraArgs": ["--odd"]}))
+
+    status = space.wait("member", jobs.settled)
+
+    assert status.reason == "InvalidEngineArgument" and "-1: " in status.message
+    jobs.await_free_gpus(space)
