@@ -40,8 +40,8 @@ e2e-tests:
 compat: $(VENV) ## Run against several releases of vLLM
 	$(PYTEST) e2e/compat
 
-bench: $(VENV) ## Run the benchmarks
-	PYTHONPATH=e2e:tests $(BIN)/python -m benchmarks
+bench: $(VENV) ## Run the benchmarks, or those named in ONLY
+	PYTHONPATH=e2e:tests $(BIN)/python -m benchmarks $(ONLY)
 
 demo: $(VENV) ## Answer examples/quickstart.yaml on the test cluster, then show a job fail
 	@$(HARNESS) demo

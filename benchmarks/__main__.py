@@ -1,0 +1,33 @@
+"""`make bench`, or `make bench ONLY="worker stages"`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import cluster, engines, fleet, stages, worker
+from harness.commands import announce
+
+BENCHMARKS = {
+    "prefixes": engines.shared_prefixes,
+    "unrelated": engines.unrelated,
+    "kill": engines.killed_halfway,
+    "worker": worker.instant_engine,
+    "uneven": worker.uneven_workers,
+    "fleet": fleet.sixty_four_workers,
+    "stages": stages.prepare_and_finalize,
+    "overhead": cluster.overhead,
+    "resources": cluster.many_resources,
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := [name for name in names if name not in BENCHMARKS]:
+    sys.exit(f"There is no benchmark {unknown[0]}. Choose from: {' '.join(BENCHMARKS)}.")
+table = ["| Benchmark | Measure | Target | Measured | Met |", "|---|---|---|---|---|"]
+for name in names:
+    announce(f"running {name}")
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        for line in BENCHMARKS[name](Path(folder)):
+            met = {True: "yes", False: "**no**", None: ""}[line.met]
+            table.append(f"| {name} | {line.measure} | {line.target} | {line.measured} | {met} |")
+            announce(table[-1])
+print("\n".join(table))

@@ -1,0 +1,173 @@
+"""Against `vllm run-batch`, on real vLLM with the same flags and input."""
+
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from batchinference.api.spec import BatchInference
+from batchinference.api.status import Phase, Status
+from benchmarks.measuring import Line, abba, child_processes, job, run_job, succeeded, write_rows
+from harness import cache, tools
+from harness.commands import run
+from harness.manifests import Manifest, chat
+
+ROWS, BLOCK, SEQUENCES = 96, 128, 32
+# A cache that holds only a few documents, as a GPU's does of a large batch.
+EXTRA_FLAGS = ["--num-gpu-blocks-override=40", f"--block-size={BLOCK}"]
+WORDS = "river market window garden engine letter winter bridge doctor forest silver orange castle island paper".split()  # noqa: SIM905
+
+_POSSIBLE_CACHED_TOKENS = """
+import json, os, sys
+from transformers import AutoTokenizer
+tokenizer, block = AutoTokenizer.from_pretrained(sys.argv[1]), int(sys.argv[3])
+chats = [json.loads(line)["body"]["messages"] for line in open(sys.argv[2])]
+prompts = sorted(tokenizer.apply_chat_template(m, add_generation_prompt=True, return_dict=False) for m in chats)
+print(sum(len(os.path.commonprefix(pair)) // block * block for pair in zip(prompts, prompts[1:])))
+"""
+
+
+class Run(NamedTuple):
+    startup: float
+    work: float  # all the rest, up to the finished output
+    cached_tokens: int = 0
+
+
+def shared_prefixes(folder: Path) -> Iterator[Line]:
+    chance = random.Random(1)
+    documents = [" ".join(chance.choices(WORDS, k=520)) for _ in range(16)]
+    prompts = [f"{text}\n\nHow often does the word {word} appear?" for text in documents for word in WORDS[:6]]
+    chance.shuffle(prompts)
+    source = write_rows(folder / "in.jsonl", _rows(prompts, max_tokens=4))
+    line, ours = _compare("shuffled shared documents", source, 2.3)
+    yield line
+    python = tools.vllm_bin() / "python"
+    possible = int(run(python, "-c", _POSSIBLE_CACHED_TOKENS, tools.model_dir(), source, str(BLOCK), env=_env()))
+    share = median(each.cached_tokens for each in ours) / possible
+    yield Line("Cached tokens, of those possible", "95%", f"{share:.0%} of {possible}", share >= 0.95)
+
+
+def unrelated(folder: Path) -> Iterator[Line]:
+    yield _compare("no shared prefixes", _unrelated_rows(folder), 0.98)[0]
+
+
+def killed_halfway(folder: Path) -> Iterator[Line]:
+    source = _unrelated_rows(folder)
+    with cache.locked(tools.ENGINE_LOCK):
+        ours, theirs = _kill_ours(source), _kill_theirs(source)
+    text = "; ".join(
+        f"{name}: {done - kept} of {done} finished rows"
+        for name, (done, kept) in (("ours", ours), ("`run-batch`", theirs))
+    )
+    yield Line(f"Computed again after SIGKILL halfway, besides up to {SEQUENCES} rows in the engine", "", text)
+
+
+def _unrelated_rows(folder: Path) -> Path:
+    chance = random.Random(2)
+    prompts = [f"{number}: tell a story of " + " ".join(chance.choices(WORDS, k=12)) for number in range(ROWS)]
+    return write_rows(folder / "in.jsonl", _rows(prompts, max_tokens=48))
+
+
+def _rows(prompts: list[str], max_tokens: int) -> list[Manifest]:
+    body = {"model": tools.MODEL, "temperature": 0, "max_tokens": max_tokens, "ignore_eos": True}
+    return [chat(f"r{number}", prompt, **body) for number, prompt in enumerate(prompts)]
+
+
+def _compare(what: str, source: Path, target: float) -> tuple[Line, list[Run]]:
+    with cache.locked(tools.ENGINE_LOCK):
+        ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source))
+    (our_start, our_work, _), (their_start, their_work, _) = (
+        map(median, zip(*runs, strict=True)) for runs in (ours, theirs)
+    )
+    ratio = their_work / our_work
+    text = f"{ratio:.2f}x: {our_work:.1f} s against {their_work:.1f} s"
+    text += f"; start-up {our_start:.0f} s against {their_start:.0f} s"
+    return Line(f"Real vLLM, {what}, against `run-batch`", f"{target}x", text, ratio >= target), ours
+
+
+def _env() -> dict[str, str]:
+    return {**tools.ENGINE_ENV, "PATH": f"{tools.vllm_bin()}{os.pathsep}{os.environ['PATH']}"}
+
+
+def _job(source: Path) -> BatchInference:
+    model = {"name": tools.MODEL, "uri": str(tools.model_dir()), "dtype": "float32", "enforceEager": True}
+    return job(source, _env(), model=model | {"maxModelLen": 1024, "maxNumSeqs": SEQUENCES, "extraArgs": EXTRA_FLAGS})
+
+
+def _ours(source: Path) -> Run:
+    """Prepare and finalize count as work."""
+    timeline = succeeded(run_job(_job(source), source.parent))
+    startup = timeline.between(Phase.STARTING, Phase.RUNNING)
+    whole = timeline.between(Phase.PREPARING, Phase.SUCCEEDED)
+    return Run(startup, whole - startup, timeline.status.usage.cached_tokens)
+
+
+def _start_theirs(source: Path, output: Path) -> subprocess.Popen[str]:
+    output.unlink(missing_ok=True)
+    flags = [f"--served-model-name={tools.MODEL}", "--dtype=float32", "--enforce-eager", "--max-model-len=1024"]
+    flags += [f"--max-num-seqs={SEQUENCES}", *EXTRA_FLAGS]
+    return subprocess.Popen(
+        [
+            "vllm",
+            "run-batch",
+            f"--model={tools.model_dir()}",
+            f"--input-file={source}",
+            f"--output-file={output}",
+            *flags,
+        ],
+        env={**os.environ, **_env(), "PYTHONUNBUFFERED": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def _theirs(source: Path) -> Run:
+    """Its shutdown does not count."""
+    output, started, ready = source.with_name("theirs.jsonl"), time.time(), 0.0
+    with _start_theirs(source, output) as process:
+        for line in process.stdout or ():
+            ready = time.time() if "Reading batch from" in line else ready
+    if [json.loads(line)["response"]["status_code"] for line in output.read_bytes().splitlines()] != [200] * ROWS:
+        raise RuntimeError("run-batch did not answer every row.")
+    return Run(ready - started, output.stat().st_mtime - ready)
+
+
+def _kill_theirs(source: Path) -> tuple[int, int]:
+    output, done = source.with_name("theirs.jsonl"), 0
+    with _start_theirs(source, output) as process:
+        for line in process.stdout or ():
+            if (found := re.search(rf"(\d+)/{ROWS}", line)) and (done := int(found[1])) >= ROWS / 2:
+                os.killpg(process.pid, signal.SIGKILL)
+                break
+    return done, len(output.read_bytes().splitlines()) if output.exists() else 0
+
+
+def _kill_ours(source: Path) -> tuple[int, int]:
+    resource, done = _job(source), []
+    resource.spec.max_retries = 0
+
+    def kill_at_half(status: Status) -> None:
+        if status.phase is not Phase.RUNNING or done:
+            return
+        (worker,) = child_processes("batchinference.worker")
+        engines = Path(f"/proc/{worker}/task/{worker}/children").read_text().split()
+        commands = " ".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in engines)
+        (socket,) = re.findall(r"--uds=([^\0]+)", commands)
+        while not done or done[-1] < ROWS / 2:
+            time.sleep(0.25)
+            metrics = run("curl", "--silent", "--unix-socket", socket, "http://engine/metrics")
+            done.append(round(sum(map(float, re.findall(r"^vllm:request_success_total.* (\S+)$", metrics, re.M)))))
+        os.kill(worker, signal.SIGKILL)
+
+    # With no retries the job fails, and finalize counts what was stored.
+    kept = run_job(resource, source.parent, kill_at_half).status.requests.completed
+    return done[-1], kept

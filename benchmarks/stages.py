@@ -1,0 +1,102 @@
+"""Prepare and finalize as the processes that they are, with the results between them written directly."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from batchinference.api.spec import BatchInference
+from batchinference.api.status import Execution, StageName, Status
+from batchinference.controller.tasks import stage_config
+from batchinference.protocol.answers import Tokens
+from batchinference.protocol.config import Location
+from batchinference.storage.patience import Patience
+from batchinference.storage.records import reply_records
+from batchinference.storage.state import State
+from benchmarks.measuring import Line, job, write_plain_rows
+
+_MESSAGE = {"role": "assistant", "content": "A sentence of an answer. " * 6, "tool_calls": [], "reasoning": None}
+REPLY = {
+    "id": "chatcmpl-0123456789abcdef",
+    "object": "chat.completion",
+    "created": 1_800_000_000,
+    "model": "scripted",
+    "choices": [{"index": 0, "message": _MESSAGE, "logprobs": None, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 100, "total_tokens": 140, "completion_tokens": 40},
+}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mib: float
+
+
+def prepare_and_finalize(folder: Path) -> Iterator[Line]:
+    small, floor = _measure(folder / "small", 1_000_000)
+    ratio = small.seconds / floor
+    text = f"{ratio:.1f}x: {small.seconds:.1f} s against {floor:.1f} s; {small.mib:.0f} MiB"
+    what = "Prepare plus finalize, 1 million rows, against `json.loads` over input and results"
+    yield Line(what, "6x; under 1 GiB", text, ratio <= 6 and small.mib < 1024)
+    large, _ = _measure(folder / "large", 10_000_000)
+    ratio = large.seconds / small.seconds
+    text = f"{ratio:.1f}x: {large.seconds:.0f} s; {large.mib:.0f} MiB"
+    yield Line(
+        "The same at 10 million rows, against 1 million", "12x; under 1 GiB", text, ratio < 12 and large.mib < 1024
+    )
+
+
+def run_stage(resource: BatchInference, stage: StageName, folder: Path) -> Cost:
+    place = {"scratch": str(folder / stage), "report_path": os.devnull, "report_bytes": 4000, "parent_pid": os.getpid()}
+    config = stage_config(resource, Status(execution=Execution(stage=stage)), str, **place)
+    started = time.monotonic()
+    command = [sys.executable, "-m", f"batchinference.{stage}"]
+    process = subprocess.Popen(command, env=os.environ | config.to_env(), stderr=subprocess.DEVNULL)
+    peak = 0
+    # Not getrusage, whose peak starts from that of the parent.
+    while process.poll() is None:
+        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))])
+        time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError(f"{stage} exited with {process.returncode}.")
+    shutil.rmtree(folder / stage)
+    return Cost(time.monotonic() - started, peak / 1024)
+
+
+def _measure(folder: Path, rows: int) -> tuple[Cost, float]:
+    folder.mkdir()
+    source = write_plain_rows(folder / "in.jsonl", rows)
+    resource = job(source, workers=8)
+    output = resource.spec.output.uri
+    os.sync()
+    prepare, floor = run_stage(resource, "prepare", folder), _parse(source)
+    source.unlink()
+
+    state, reply = State(Location(output, output), Patience(60)), json.dumps(REPLY, separators=(",", ":")).encode()
+    run = state.run_of(resource.metadata.uid)
+    for chunk in range(len(state.plan(run).chunks)):
+        requests = state.requests(run, chunk)
+        records = (
+            record for r in requests for record in reply_records(r.rows, 200, "id", reply, Tokens(100, 0, 40), 0)
+        )
+        state.put_segment(run, chunk, "0.1-000001", records)
+
+    finalize = run_stage(resource, "finalize", folder)
+    floor += _parse(Path(output, "results.jsonl"))
+    if json.loads(Path(output, "summary.json").read_bytes())["requests"]["completed"] != rows:
+        raise RuntimeError("Rows are missing.")
+    shutil.rmtree(folder)
+    return Cost(prepare.seconds + finalize.seconds, max(prepare.mib, finalize.mib)), floor
+
+
+def _parse(path: Path) -> float:
+    started = time.monotonic()
+    with path.open() as file:
+        for line in file:
+            json.loads(line)
+    return time.monotonic() - started
