@@ -13,6 +13,8 @@ BEAT_SECONDS = 3.0
 # Silence for this long counts as death. Taking over from a live worker only repeats some work.
 SILENCE_SECONDS = 30.0
 
+# A longer gap between two looks is an outage or a pause of our own, in which the others' silence proves nothing.
+_LONGEST_STEP = 2 * BEAT_SECONDS
 _LEFT = ".left"
 
 
@@ -33,7 +35,7 @@ class Member(NamedTuple):
 
 class _Sighting(NamedTuple):
     version: str
-    at: float
+    at: float  # in seconds watched
     changed: bool
 
 
@@ -44,7 +46,7 @@ class Roster:
         self._clock = clock
         self._seen: dict[Member, _Sighting] = {}
         self._gone: set[Member] = set()
-        self._looked_at = clock()
+        self._looked_at, self._watched = clock(), 0.0
         self._beats = 0
 
     def join(self, slot: int) -> tuple[Member, dict[str, Any]]:
@@ -65,11 +67,9 @@ class Roster:
         self._store.put(f"{self._folder}/{me}{_LEFT}", self._heartbeat(notes))
 
     def look(self) -> None:
-        started = self._clock()
         entries = self._store.entries(self._folder)
         now = self._clock()
-        # After an outage or a pause of our own, the others' silence proves nothing.
-        blind = now - started > SILENCE_SECONDS / 3 or now - self._looked_at > SILENCE_SECONDS
+        watched = self._watched + min(now - self._looked_at, _LONGEST_STEP)
         seen, gone = dict(self._seen), set(self._gone)
         for entry in entries:
             name = entry.key.rpartition("/")[2]
@@ -78,10 +78,10 @@ class Roster:
             last = seen.get(member)
             if name.endswith(_LEFT):
                 gone.add(member)
-            elif last is None or last.version != entry.version or blind:
-                seen[member] = _Sighting(entry.version, now, last is not None and last.version != entry.version)
+            elif last is None or last.version != entry.version:
+                seen[member] = _Sighting(entry.version, watched, changed=last is not None)
         gone.update(Member(slot, life - 1) for slot, life in seen if life > 1)
-        self._seen, self._gone, self._looked_at = seen, gone, now
+        self._seen, self._gone, self._looked_at, self._watched = seen, gone, now, watched
 
     def last_notes(self) -> dict[int, dict[str, Any]]:
         """What the newest life of each slot has noted."""
@@ -96,11 +96,11 @@ class Roster:
         return member in self._gone
 
     def dead(self) -> set[Member]:
-        return self._gone | {m for m, last in self._seen.items() if self._looked_at - last.at >= SILENCE_SECONDS}
+        return self._gone | {m for m, last in self._seen.items() if self._watched - last.at >= SILENCE_SECONDS}
 
     def beating(self) -> set[Member]:
         """Those whose heartbeat was seen to change a moment ago."""
-        recent = self._looked_at - 2 * BEAT_SECONDS
+        recent = self._watched - 2 * BEAT_SECONDS
         return {member for member, last in self._seen.items() if last.changed and last.at >= recent} - self._gone
 
     def in_use(self) -> bool:

@@ -71,6 +71,10 @@ class Claims:
 
     def take_over(self, hold: Hold) -> bool:
         won = self._win(hold.chunk, f"taken/{hold}")
+        if won:
+            # The holder may have died between its hold and its claim, and the chunk must not be handed out again.
+            self._store.create(f"{self._folder}/claimed/{hold.chunk:06d}", str(self._me).encode())
+            self._free.pop(hold.chunk, None)
         # Whoever won wrote its own hold first, so the loser may remove the old one too.
         self._store.delete(f"{self._folder}/held/{hold}")
         return won

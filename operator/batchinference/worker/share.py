@@ -1,14 +1,15 @@
 """One worker's part in a run: its place on the roster, and the chunks that it takes. Every call here blocks."""
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from batchinference.protocol.report import Result
 from batchinference.storage.parallel import in_parallel
 from batchinference.storage.records import Request, is_answer
 from batchinference.storage.roster import SILENCE_SECONDS, Member, Roster
-from batchinference.storage.state import Run, State
-from batchinference.worker.claims import Claims, Hold
+from batchinference.storage.state import DRAFTS, Run, State
+from batchinference.worker.claims import Claims
 
 
 class Load(NamedTuple):
@@ -18,15 +19,16 @@ class Load(NamedTuple):
 
 
 class Share:
-    def __init__(self, state: State, run: Run, slot: int) -> None:
-        self._state, self._run = state, run
-        self._roster = Roster(state, run)
+    def __init__(self, state: State, run: Run, slot: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._state, self._run, self._clock = state, run, clock
+        state.store.probe(DRAFTS)
+        self._roster = Roster(state, run, clock)
         self.me, self.inherited = self._roster.join(slot)
         self._claims = Claims(state, run, state.plan(run), self.me)
         self._begun = set(run.begun)
         self._mine: set[int] = set()
         self._buried: set[Member] = set()  # the dead who hold nothing any more
-        self._checked_at = time.monotonic()
+        self._checked_at = clock()
         self._segments = iter(range(1, 10**9))
 
     def beat(self, notes: dict[str, Any]) -> None:
@@ -41,7 +43,8 @@ class Share:
             self._roster.leave(self.me, notes)
 
     def take(self, rows: int) -> list[Load]:
-        """Chunks for about `rows` rows, those of dead workers first. None only if there is nothing to take."""
+        """Chunks for about `rows` rows, those of dead workers first. Empty only if there is nothing to take."""
+        self._check_run_after_pause()
         chunks = self._take_over()
         self._begun.update(chunks)
         while not chunks and not self._claims.exhausted:
@@ -51,6 +54,7 @@ class Share:
 
     def ending(self) -> Result | None:
         """How this worker ends, now that it holds nothing. None while there is work that may fall to it."""
+        self._check_run_after_pause()
         self._claims.refresh()
         if not self._claims.exhausted:
             return None
@@ -58,6 +62,10 @@ class Share:
         holds = self._claims.holds() or self._claims.holds()
         if not holds:
             return Result.ALL_DONE
+        # The first try of a write that was repeated can land after the release. Nobody else removes a live hold.
+        for hold in holds:
+            if hold.member == self.me:
+                self._claims.release(hold.chunk)
         holders = {hold.member for hold in holds}
         # A worker's last write can land after its goodbye.
         self._buried -= holders
@@ -65,29 +73,43 @@ class Share:
         return Result.DONE if holders <= self._roster.beating() - {self.me} else None
 
     def store(self, chunk: int, records: list[bytes], last: bool) -> None:
-        # A worker that wakes from a long pause must not litter an output that was finished meanwhile.
-        if time.monotonic() - self._checked_at > SILENCE_SECONDS / 3:
-            self._check_run()
+        self._check_run_after_pause()
         if records:
             self._state.put_segment(self._run, chunk, f"{self.me}-{next(self._segments):06d}", records)
         if last:
             self._claims.release(chunk)
             self._mine.discard(chunk)
 
+    def proven(self) -> Request | None:
+        """A request that any worker has stored an answer to."""
+        for chunk, keys in self._state.segments(self._run).items():
+            stored = self._state.results(self._run, keys)
+            if any(map(is_answer, stored.values())):
+                return _answered(self._state.requests(self._run, chunk), stored)
+        return None
+
+    def _check_run_after_pause(self) -> None:
+        """A worker that wakes from a long pause must not litter an output that was finished meanwhile."""
+        if self._clock() - self._checked_at > SILENCE_SECONDS / 3:
+            self._check_run()
+
     def _check_run(self) -> None:
         if self._state.newest_run_number() != self._run.number:
             raise self._state.conflict("was finished, or taken over by a later run.")
-        self._checked_at = time.monotonic()
+        self._checked_at = self._clock()
 
     def _take_over(self) -> list[int]:
         dead = self._roster.dead() - {self.me}
         self._buried &= dead
         if dead == self._buried:
             return []
-        orphans: list[Hold] = [hold for hold in self._claims.holds() if hold.member in dead]
+        holds = self._claims.holds()
+        orphans = [hold for hold in holds if hold.member in dead]
+        # A worker that died just after it lost a claim leaves a hold on the winner's chunk.
+        in_work = self._mine | {hold.chunk for hold in holds if hold.member not in dead}
         for hold in orphans:
             # One at a time, so that several workers can share what a dead one left.
-            if hold.chunk not in self._mine and self._claims.take_over(hold):
+            if hold.chunk not in in_work and self._claims.take_over(hold):
                 return [hold.chunk]
         if not orphans:
             self._buried = dead
@@ -98,9 +120,11 @@ class Share:
         if chunk not in self._begun:
             return Load(chunk, requests, None)
         stored = self._state.results(self._run, self._state.segments(self._run, chunk).get(chunk, ()))
-        proven = None
+        proven = _answered(requests, stored)
         for request in requests:
-            if (record := stored.get(request.rows[0][0])) and is_answer(record):
-                proven = request
             request.rows = [row for row in request.rows if row[0] not in stored]
         return Load(chunk, [request for request in requests if request.rows], proven)
+
+
+def _answered(requests: list[Request], stored: dict[int, bytes]) -> Request | None:
+    return next((r for r in requests if (record := stored.get(r.rows[0][0])) and is_answer(record)), None)
