@@ -27,7 +27,7 @@ class Dispatch:
     """Outlives the engines that it sends to."""
 
     def __init__(self, share: Share, tally: Tally, mask: Callable[[str], str]) -> None:
-        self._mask = mask
+        self._share, self._mask = share, mask
         self._wake = Nudge()
         self.sink = Sink(share, tally, self._flushed)
         self.feed = Feed(share, self.sink, self._wake.set)
@@ -48,7 +48,13 @@ class Dispatch:
         self.feed.keep_ahead(self.window.size)
         try:
             while self.hunt.open:
-                batch = self.hunt.next_batch(self.feed.proven, lambda: self.feed.next(last=True))
+                proven = self.feed.proven
+                if self.hunt.lacks_control and not proven:
+                    proven = await asyncio.to_thread(self._share.proven)
+                # An engine that gave its last answer as it died must not take an innocent row with it.
+                while self.hunt.trial_is_next and (await client.get("/health"))[0] != 200:
+                    await asyncio.sleep(0.1)
+                batch = self.hunt.next_batch(proven, lambda: self.feed.next(last=True))
                 async with asyncio.TaskGroup() as tasks:
                     for request in batch:
                         self._start(tasks, client, request)

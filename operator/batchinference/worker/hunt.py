@@ -40,6 +40,15 @@ class Hunt:
     def open(self) -> bool:
         return bool(self._batches or self._accused)
 
+    @property
+    def lacks_control(self) -> bool:
+        """A row stands accused, and no request is known that a sound engine answers."""
+        return bool(self._accused) and self._proven is None
+
+    @property
+    def trial_is_next(self) -> bool:
+        return bool(self._accused) and self._vouched
+
     def answered(self, request: Request) -> None:
         self._proven, self._vouched = request, True
         self._answers += 1
