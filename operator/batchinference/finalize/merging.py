@@ -1,8 +1,9 @@
 """Gathers one record for each row, and writes them out in input order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from batchinference.protocol.stage import Stage
 from batchinference.storage.outputs import ERRORS, RESULTS
 from batchinference.storage.records import error_record, is_answer, line_of, row_of
 from batchinference.storage.sorting import Sorter
@@ -11,16 +12,14 @@ from batchinference.storage.tally import Tally
 
 
 class Merge:
-    def __init__(
-        self, state: State, run: Run, scratch: Path, doing: Callable[[str], None], unanswered: tuple[str, str] | None
-    ) -> None:
+    def __init__(self, stage: Stage, state: State, run: Run, unanswered: tuple[str, str] | None) -> None:
         """`unanswered` is the code and the message for rows with no result. Without it they are only counted."""
-        self._state, self._run, self._scratch = state, run, scratch
-        self._records = Sorter(scratch)
+        self._state, self._run, self._scratch = state, run, stage.scratch
+        self._records = Sorter(stage.scratch)
         plan = state.plan(run)
-        self.tally, self.total, self.missing = Tally(), plan.total, 0
+        self.tally, self.total, self.missing = Tally(mask=stage.mask), plan.total, 0
         for number, results in state.stored(run, plan):
-            doing(f"Merging results, {number * 10 // len(plan.chunks) * 10}%")
+            stage.doing(f"Merging results, {number * 10 // len(plan.chunks) * 10}%")
             chunk = plan.chunks[number]
             if chunk.schemas and results:
                 # Imported late, since it is slow to load and most jobs have no schema.

@@ -4,11 +4,9 @@ import json
 from collections.abc import Iterable
 from functools import lru_cache
 
-import orjson
 from jsonschema import Draft202012Validator, validators
 from jsonschema.protocols import Validator
 from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from batchinference.protocol.answers import choices, schema_of
 from batchinference.storage.records import HAS_SCHEMA, Flaw, Request, figures_of, is_answer, line_of, with_flaw
@@ -18,11 +16,11 @@ def mark_misfits(requests: Iterable[Request], results: dict[int, bytes]) -> None
     for request in requests:
         if HAS_SCHEMA not in request.traits:
             continue
-        validator = _validator(json.dumps(schema_of(json.loads(request.body))))
+        schema = json.dumps(schema_of(json.loads(request.body)))
         for row, _ in request.rows:
             record = results.get(row)
             unjudged = record and is_answer(record) and not figures_of(record)[-1] & Flaw.SCHEMA_INVALID
-            if record and unjudged and not _fits(validator, record):
+            if record and unjudged and not _fits(schema, record):
                 results[row] = with_flaw(record, Flaw.SCHEMA_INVALID)
 
 
@@ -34,9 +32,15 @@ def _validator(text: str) -> Validator:
     return validator
 
 
-def _fits(validator: Validator, record: bytes) -> bool:
-    answers = choices(orjson.loads(line_of(record))["response"]["body"])
+def _fits(schema: str, record: bytes) -> bool:
+    answers = choices(json.loads(line_of(record))["response"]["body"])
     try:
-        return all(choice.tool_calls or validator.is_valid(json.loads(choice.text or "")) for choice in answers)
-    except (ValueError, RecursionError, Unresolvable):
+        values = [json.loads(choice.text or "") for choice in answers if not choice.tool_calls]
+    except (ValueError, RecursionError):
         return False
+    try:
+        return all(map(_validator(schema).is_valid, values))
+    except Exception:
+        # jsonschema raises all manner of errors for what it cannot judge, such as a pattern that Python's `re` lacks
+        # or a number past a float. A count is not worth the job's output.
+        return True

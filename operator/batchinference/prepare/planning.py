@@ -138,7 +138,7 @@ class Planner:
         return json.loads(summary).get("phase") if summary else None
 
     def _open(self, run: Run, survey: Survey) -> Result:
-        plan, tally, done, begun = self._state.plan(run), Tally(run.counts), [], []
+        plan, tally, done, begun = self._state.plan(run), Tally(run.counts, mask=self._stage.mask), [], []
         for number, results in self._state.stored(run, plan):
             tally.add(results.values())
             if len(results) == plan.chunks[number].rows:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from batchinference.storage.records import FORMAT
-from batchinference.storage.state import ROOT, State
+from batchinference.storage.state import DRAFTS, ROOT, State
 
 RESULTS = {"jsonl": "results.jsonl", "parquet": "results.parquet"}
 ERRORS, SUMMARY = "errors.jsonl", "summary.json"
@@ -48,6 +48,8 @@ class Outputs:
     def publish(self, files: Mapping[str, Path]) -> None:
         """Replaces our files with these. summary.json goes first and comes last, so it vouches for the others."""
         old = self.ours()
+        # What a killed try left there is as large as the results, and could fill the volume.
+        self._store.delete_folder(DRAFTS)
         # The ledger knows both the old and the new file, whichever a kill leaves in place.
         ledger = {name: [mark] for name, mark in old.items()}
         for name, path in files.items():

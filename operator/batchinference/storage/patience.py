@@ -82,7 +82,7 @@ class Patience:
                     wait.failing, wait.problem = True, _problem(reason, uri, error)
                     if error.fault is Fault.UNAVAILABLE:
                         limit = self.seconds if uri in self._reached else min(self.seconds, _FIRST_CONTACT_SECONDS)
-                        left = wait.since + limit - now
+                        left, refused_at = wait.since + limit - now, None
                     else:
                         refused_at = refused_at or now
                         left = refused_at + _REFUSAL_SECONDS - now

@@ -114,7 +114,9 @@ class State:
 
     def open_run(self, run: Run) -> None:
         key, data = _run_key(run.number), _encode(run)
-        if not self.store.create(key, data) and self.store.get(key) != data:
+        ours = self.store.create(key, data) or self.store.get(key) == data
+        # The number is also free once a quicker job has used it, moved on and removed it.
+        if not ours or self.newest_run_number() != run.number:
             raise self.conflict("is in use by another job that started at the same time.")
 
     def forget_all_but(self, run: Run) -> None:
@@ -126,7 +128,8 @@ class State:
             self.store.delete_folder(WORK)
             self.store.delete_folder(DRAFTS)
             return
-        for plan in {entry.key.split("/")[2] for entry in self.store.entries(WORK)} - {run.plan}:
+        paths = (entry.key.removeprefix(f"{WORK}/").partition("/") for entry in self.store.entries(WORK))
+        for plan in {name for name, _, inside in paths if inside} - {run.plan}:
             self.store.delete_folder(f"{WORK}/{plan}")
 
     def plan(self, run: Run) -> Plan:

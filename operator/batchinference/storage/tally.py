@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from batchinference.protocol.reasons import Problem, Reason
@@ -50,7 +50,13 @@ class TopErrors:
 
 
 class Tally:
-    def __init__(self, counts: Mapping[str, int] | None = None, errors: Iterable[tuple[str, int]] = ()) -> None:
+    def __init__(
+        self,
+        counts: Mapping[str, int] | None = None,
+        errors: Iterable[tuple[str, int]] = (),
+        mask: Callable[[str], str] = str,
+    ) -> None:
+        self._mask = mask
         self.counts = Counter(counts)
         self.errors = TopErrors(errors)
 
@@ -66,7 +72,7 @@ class Tally:
         if len(answers) < len(records):
             for record in records:
                 if not is_answer(record):
-                    self.errors.add(_describe(json.loads(line_of(record))))
+                    self.errors.add(_describe(json.loads(line_of(record)), self._mask))
 
 
 def gpu_seconds(state: State, run: Run) -> dict[str, int]:
@@ -75,14 +81,14 @@ def gpu_seconds(state: State, run: Run) -> dict[str, int]:
     return {name: sum(part.get(name, 0) for part in parts) for name in GPU_SECONDS.values()}
 
 
-def _describe(line: dict[str, Any]) -> str:
+def _describe(line: dict[str, Any], mask: Callable[[str], str]) -> str:
     if line["error"]:
         label, message = line["error"]["code"], line["error"]["message"]
     else:
         label, body = line["response"]["status_code"], line["response"]["body"]
         error = body.get("error", body)
         message = error.get("message", error) if isinstance(error, dict) else error
-    return one_line(f"{label}: {_QUOTED.sub(_names_only, _ECHO.sub('', str(message)[:1000]))}", 200)
+    return one_line(f"{label}: {_QUOTED.sub(_names_only, _ECHO.sub('', mask(str(message))[:1000]))}", 200)
 
 
 def _names_only(quote: re.Match[str]) -> str:

@@ -78,7 +78,7 @@ async def _stock(stage: Stage, task: Infer, patience: Patience) -> Result:
 
 
 async def _lead(stage: Stage, task: Infer, share: Share, group: Group, patience: Patience) -> Result:
-    tally = Tally(share.inherited.get("counts"), share.inherited.get("errors", ()))
+    tally = Tally(share.inherited.get("counts"), share.inherited.get("errors", ()), stage.mask)
     dispatch = Dispatch(share, tally, stage.mask)
     progress = Progress(stage, tally, dispatch, task.gpus)
     progress.update()
