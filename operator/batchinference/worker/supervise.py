@@ -25,6 +25,8 @@ BLOCKER_SECONDS = 90
 
 def engine_env() -> dict[str, str]:
     own = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
+    # A key meant for another server would lock us out of our own socket.
+    own.pop("VLLM_API_KEY", None)
     # Its log is a pipe, and must not lag behind a crash.
     return {**own, "PYTHONUNBUFFERED": "1"}
 
