@@ -317,6 +317,14 @@ def plan(
     plan_manifest(file, json, model_dir, gpu)
 
 
+def _drop_unwritable_output() -> None:
+    """Python would try a closed pipe or a full disk again as it exits, and print the exception."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
     # An answer may hold any character, and the locale may not.
     for stream in (sys.stdout, sys.stderr):
@@ -335,8 +343,7 @@ def main() -> None:
     except Refusal as error:
         tell(f"Error: {error}", error.hint)
     except OSError as error:
-        # Python would try the flush again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritable_output()
         if not isinstance(error, BrokenPipeError):
             tell(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
     raise SystemExit(1)
