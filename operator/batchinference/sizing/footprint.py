@@ -24,7 +24,7 @@ _BLOCK_TOKENS, _BATCH_TOKENS = 16, 8192
 _EXPERT_PARALLEL = ("--enable-expert-parallel", "-ep")
 _COUNTED = (
     *("--kv-cache-dtype", "--block-size", "--max-num-batched-tokens", "--hf-overrides", "--load-format"),
-    *_EXPERT_PARALLEL,
+    *("--async-scheduling", "--no-async-scheduling", *_EXPERT_PARALLEL),
 )
 
 
@@ -45,6 +45,7 @@ class Footprint:
     cache_dtype: str
     block_tokens: int
     batch_tokens: int
+    schedules_ahead: bool
     # A GPU's slice of each of these must be a whole number of `quantum`, the weights that share a scale.
     split_widths: tuple[int, ...]
     quantum: int
@@ -80,7 +81,7 @@ class Footprint:
         if window is None:
             return math.ceil(self.context / self.block_tokens)
         # A window is freed only behind the batches that are in flight, and need not start with a block.
-        held = min(window - 1 + self.batch_tokens * (layout.pipeline + 1), self.context)
+        held = min(window - 1 + self.batch_tokens * (layout.pipeline + self.schedules_ahead), self.context)
         return math.ceil(held / self.block_tokens) + 1
 
 
@@ -106,6 +107,7 @@ def footprint(checkpoint: Checkpoint, model: Model) -> Footprint:
         cache_dtype=_cache_dtype(launch, quantization, _engine_dtype(checkpoint, model)),
         block_tokens=_count(launch, "--block-size") or _BLOCK_TOKENS,
         batch_tokens=_count(launch, "--max-num-batched-tokens") or _BATCH_TOKENS,
+        schedules_ahead="--no-async-scheduling" not in map(flag_of, model.extra_args),
         split_widths=tuple(filter(None, (shape.dense_width, None if whole_experts else shape.expert_width))),
         quantum=max(1, *(quantization.get("weight_block_size") or [1]), quantization.get("group_size") or 1),
     )
