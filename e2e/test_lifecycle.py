@@ -17,7 +17,6 @@ def test_a_job_goes_through_its_phases_with_events_and_conditions(space, report)
 
     status = space.wait("plain", "Succeeded")
 
-    # A worker that has left is not serving, although the next status may already say Finalizing.
     assert jobs.phases(space, "plain") == ["Preparing", "Starting", "Running", "Finalizing", "Succeeded"]
     assert {c.type for c in status.conditions if c.status == "True"} == {"Complete", "OutputReady"}
     assert jobs.answers(jobs.lines(space.volume() / "plain/results.jsonl")) == jobs.scripted_answers(20)

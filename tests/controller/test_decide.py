@@ -38,6 +38,10 @@ def test_a_finished_output_costs_no_gpu_and_a_complete_one_only_finalize():
     assert Job().see(succeeded(Result.ALL_DONE, run=3)).phase == "Finalizing"
 
 
+def test_the_end_of_the_work_does_not_look_like_a_restart():
+    assert Job().prepared().see(running(serving=False, result=Result.ALL_DONE)).phase == "Finalizing"
+
+
 def test_preflight_comes_between_prepare_and_the_gpus():
     job = Job({"spec.preflight": True}).prepared()
     assert job.stage == "preflight"

@@ -19,7 +19,7 @@ class Children:
     jobs: list[Json] = field(default_factory=list)
     pods: list[Json] = field(default_factory=list)
     events: Mapping[str, list[Json]] = field(default_factory=dict)  # warnings, by the uid of their object
-    polls: Mapping[str, Report] = field(default_factory=dict)  # by pod uid, and only if the last poll was answered
+    polls: Mapping[str, Report] = field(default_factory=dict)  # by pod uid, of those that have answered lately
 
     def job(self, name: str | None) -> Json | None:
         return next((job for job in self.jobs if job["metadata"]["name"] == name and not deleted_at(job)), None)

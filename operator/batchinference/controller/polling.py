@@ -1,6 +1,7 @@
 """Asks running pods for their progress. They run the user's image, so nothing that they say is taken on trust."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NoReturn
@@ -13,6 +14,8 @@ from batchinference.storage.tally import GPU_SECONDS
 _MOST_BYTES, _TIMEOUT = 32_000, 3
 # An engine that fails to start is told of within this. Rows are stored no faster than the slower pace.
 _STARTING_SECONDS, _SERVING_SECONDS = 1.0, 2.0
+# A pod's last answer stands this long: the kubelet takes a moment to say that the pod has ended, and how.
+GRACE_SECONDS = 5.0
 
 
 def session() -> aiohttp.ClientSession:
@@ -59,10 +62,14 @@ class Polls:
             self._task = None
 
     async def _run(self) -> NoReturn:
+        heard: dict[str, float] = {}
         while True:
             addresses, before = self._addresses, self.reports
             answers = await asyncio.gather(*(ask(self._http, address, uid) for uid, address in addresses.items()))
-            self.reports = {uid: report for uid, report in zip(addresses, answers, strict=True) if report}
+            fresh = {uid: report for uid, report in zip(addresses, answers, strict=True) if report}
+            now = time.monotonic()
+            heard = {uid: at for uid, at in heard.items() if now - at < GRACE_SECONDS} | dict.fromkeys(fresh, now)
+            self.reports = {uid: report for uid, report in before.items() if uid in heard} | fresh
             for uid in before.keys() & self.reports.keys():
                 self._advanced(before[uid], self.reports[uid])
             if _news(before) != _news(self.reports):

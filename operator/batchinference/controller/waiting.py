@@ -10,6 +10,7 @@ from batchinference.controller.transitions import show
 from batchinference.controller.views import JobState, Observation, PodState, Wait
 from batchinference.protocol.config import PROGRESS_PORT
 from batchinference.protocol.reasons import Problem, Reason
+from batchinference.protocol.report import Result
 
 QUEUED = "Queued"
 _NO_POD = Wait(
@@ -67,6 +68,9 @@ def describe(status: Status, seen: Observation, spec: Spec) -> None:
     if mended:
         blind = "" if any(pod.report for pod in running) else ", but their progress port does not answer"
         show(status, f"{len(mended)} of {spec.workers} workers are serving{blind}", problems, log_tail)
+    elif any(report.result is Result.ALL_DONE for report in reports):
+        status.phase = Phase.FINALIZING
+        show(status, "Stopping the workers")
     elif seen.job is JobState.QUEUED:
         show(status, "The queue holds the job: it is not yet admitted, or was evicted")
         status.phase, status.reason = Phase.PENDING, QUEUED

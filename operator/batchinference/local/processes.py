@@ -14,7 +14,7 @@ from pathlib import Path
 
 import aiohttp
 
-from batchinference.controller.polling import ask
+from batchinference.controller.polling import GRACE_SECONDS, ask
 from batchinference.controller.views import JobState, PodState, PodView
 from batchinference.protocol.config import POD_UID, Config
 from batchinference.protocol.reasons import Problem, Reason
@@ -65,12 +65,13 @@ class Process:
             with suppress(OSError, ValueError):
                 port = int((self._scratch / "port").read_text())
                 report = await ask(http, f"127.0.0.1:{port}", self.view.uid)
-            self.view = replace(self.view, report=report or self.view.report, serving=bool(report and report.serving))
-            # What a pod's liveness probe does.
             if report:
-                self._heard = time.monotonic()
+                self._heard, self.view = time.monotonic(), replace(self.view, report=report, serving=report.serving)
             elif time.monotonic() - self._heard > max(self._config.stall, 20):
+                # What a pod's liveness probe does.
                 self._process.kill()
+            elif time.monotonic() - self._heard > GRACE_SECONDS:
+                self.view = replace(self.view, serving=False)
 
     async def _stop(self) -> None:
         self._process.send_signal(signal.SIGTERM)

@@ -92,6 +92,11 @@ async def _lead(stage: Stage, task: Infer, share: Share, group: Group, patience:
         await fetching.fetch(stage, task, patience)
         await Supervisor(stage, task, dispatch, group).run()
 
+    async def finish() -> Result:
+        # Told before the engine is stopped, so that the end of the work does not look like a restart.
+        stage.report.result = await dispatch.feed.run()
+        return stage.report.result
+
     async def drained() -> Result:
         told = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, told.set)
@@ -104,7 +109,7 @@ async def _lead(stage: Stage, task: Infer, share: Share, group: Group, patience:
         # With nothing left to do, no engine is started.
         result = share.ending() or await race(
             drained(),
-            dispatch.feed.run(),
+            finish(),
             dispatch.sink.run(),
             supervise(),
             progress.run(),
