@@ -139,7 +139,8 @@ class Bucket:
 
 
 def _status(error: Exception) -> int | None:
-    found = re.search(r"status code: (\d{3})", str(error))
+    # The second form is for one key of a batch, which is how Azure deletes.
+    found = re.search(r"(?:status |\()code: (\d{3})", str(error))
     return int(found[1]) if found else None
 
 
