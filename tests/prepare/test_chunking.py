@@ -1,0 +1,113 @@
+"""The order of work, and where it is cut."""
+
+import json
+import random
+from itertools import groupby
+
+import pytest
+
+from batchinference.prepare.chunking import cut
+from batchinference.prepare.ordering import MOST_BYTES
+from batchinference.prepare.survey import Survey
+from batchinference.protocol.config import Prepare
+from batchinference.storage.patience import Patience
+from batchinference.storage.records import read_requests
+
+SYSTEM = {"role": "system", "content": "Answer briefly. " * 30}
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def document(number):
+    return f"Document {number}: " + "words " * 50
+
+
+@pytest.fixture
+def survey(tmp_path):
+    def make(bodies, **settings):
+        task = Prepare({"requests": [{"body": body} for body in bodies]}, None, "model", False, settings, "", 1)
+        return Survey(task, tmp_path, Patience(5), str)
+
+    return make
+
+
+@pytest.fixture
+def chunks(survey, tmp_path):
+    """For each chunk, for each request, its rows."""
+
+    def make(bodies, order="prefix", workers=4):
+        found = []
+        for chunk, lines in cut(survey(bodies), order, workers, tmp_path):
+            found.append([[row for row, _ in request.rows] for request in read_requests(0, lines.split(b"\n")[:-1])])
+            assert chunk.rows == sum(map(len, found[-1]))
+        assert sorted(row for chunk in found for rows in chunk for row in rows) == list(range(len(bodies)))
+        return found
+
+    return make
+
+
+SHARED = {
+    "system prompt": lambda group, ask: {"messages": [{"content": document(group), "role": "system"}, user(ask)]},
+    "document after a system prompt": lambda group, ask: {"messages": [SYSTEM, user(document(group) + ask)]},
+    "few-shot turns": lambda group, ask: {
+        "messages": [SYSTEM, user(document(group)), {"role": "assistant", "content": "Yes."}, user(ask)]
+    },
+    "tools": lambda group, ask: {
+        "messages": [user(ask)],
+        "tools": [{"type": "function", "function": {"name": "f", "description": document(group)}}],
+    },
+    "prompt": lambda group, ask: {"seed": len(ask), "prompt": document(group) + ask},
+}
+
+
+@pytest.mark.parametrize("shape", SHARED)
+def test_rows_that_share_a_prefix_are_neighbours_in_one_chunk(chunks, shape):
+    groups = [group for group in range(60) for _ in range(3 + group % 7)]
+    random.Random(0).shuffle(groups)
+    found = chunks([SHARED[shape](group, f"Question {row}?") for row, group in enumerate(groups)])
+    stretches = [group for chunk in found for group, _ in groupby(groups[rows[0]] for rows in chunk)]
+    assert sorted(stretches) == list(range(60))
+    assert len(found) > 16
+
+
+def test_a_group_so_large_that_workers_would_idle_is_cut(chunks):
+    found = chunks([{"prompt": document(row // 900) + str(row)} for row in range(1000)])
+    assert max(map(len, found)) <= 1000 / 4 / 2
+
+
+def test_chunks_shrink_toward_the_end(chunks):
+    found = chunks([{"prompt": f"{row:05d} " + "words " * 20} for row in range(4000)])
+    assert len(found[0]) > 4 * len(found[-2])
+
+
+def test_long_rows_come_first(chunks):
+    bodies = [{"prompt": f"{row:03d}", "max_tokens": 2000 if row % 50 == 49 else 16} for row in range(200)]
+    assert chunks(bodies)[0] == [[49], [99], [149], [199]]
+
+
+def test_file_order_is_kept_and_still_merges_repeats(chunks):
+    bodies = [{"prompt": str(-row % 40), "temperature": 0, "max_tokens": 1 + row % 40 * 99} for row in range(50)]
+    requests = [rows for chunk in chunks(bodies, "file") for rows in chunk]
+    assert requests == [[row, row + 40] for row in range(10)] + [[row] for row in range(10, 40)]
+
+
+def test_only_identical_deterministic_requests_are_merged(chunks):
+    greedy = {"prompt": "a", "temperature": 0}
+    sampled = {"prompt": "a", "temperature": 0.5, "seed": 1}
+    bodies = [greedy, sampled, {"temperature": 0, "prompt": "a"}, sampled, greedy | {"max_tokens": 5}]
+    assert sorted(rows for chunk in chunks(bodies) for rows in chunk) == [[0, 2], [1], [3], [4]]
+
+
+def test_a_chunk_of_large_rows_stays_small(chunks):
+    bodies = [{"prompt": f"{row}" + "x" * (3 << 20)} for row in range(9)]
+    assert max(map(len, chunks(bodies, workers=1))) * len(json.dumps(bodies[0])) <= MOST_BYTES
+
+
+def test_the_fingerprint_follows_rows_and_settings_but_not_spelling(survey):
+    one, two = {"prompt": "a", "seed": 1}, {"prompt": "b"}
+    mark = survey([one, two]).fingerprint
+    assert survey([{"seed": 1, "prompt": "a"}, two]).fingerprint == mark
+    others = [survey([two, one]), survey([one]), survey([one | {"seed": 2}, two]), survey([one, two], dtype="half")]
+    assert mark not in [other.fingerprint for other in others]

@@ -1,0 +1,46 @@
+import json
+import time
+
+import pytest
+
+from batchinference.protocol.config import SECRET_PREFIX, Config, Location
+from batchinference.protocol.stage import Stage
+
+
+def config(**fields):
+    return Config("owner", "instance", Location("out", "/out"), "/scratch", "/report", 4096, 60, 50, **fields)
+
+
+def test_a_large_config_travels_in_variables_that_kubernetes_leaves_alone():
+    sent = config(task={"text": "$(HOME) $$ \\$ é" * 20_000})
+    env = sent.to_env()
+    assert len(env) > 1
+    assert all(len(value.encode()) < 128 << 10 and "$" not in value for value in env.values())
+    assert Config.from_env(env) == sent
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("token from-a-secret!", "token ***!"),
+        ("named-like-one", "***"),
+        ("second line of a key", "***"),
+        ("https://me:word@host/x?a=1&X-Amz-Signature=abc", "https://***@host/x?a=1&X-Amz-Signature=***"),
+        ("true and ordinary", "true and ordinary"),
+    ],
+)
+def test_secrets_are_masked_on_the_progress_port(tmp_path, text, masked):
+    (tmp_path / "key").write_text("first line of a key\nsecond line of a key\n")
+    secrets = {f"{SECRET_PREFIX}0": "from-a-secret", f"{SECRET_PREFIX}1": "true", "MY_TOKEN": "named-like-one"}
+    stage = Stage(config(secret_folders=[str(tmp_path)]).to_env() | secrets | {"OTHER": "ordinary"})
+    stage.report.activity = text
+    assert json.loads(stage.answer("/progress")[1])["activity"] == masked
+
+
+def test_ready_means_serving_and_a_frozen_loop_is_not_alive():
+    stage = Stage(config().to_env())
+    assert [stage.answer(path)[0] for path in ("/live", "/ready")] == [200, 503]
+    stage.report.serving = True
+    assert stage.answer("/ready")[0] == 200
+    stage.pulse = time.monotonic() - 61
+    assert [stage.answer(path)[0] for path in ("/live", "/ready", "/progress")] == [503] * 3

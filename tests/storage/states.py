@@ -1,0 +1,37 @@
+"""Stored state for tests that call the storage and the worker's parts directly."""
+
+import json
+from pathlib import Path
+
+from batchinference.protocol.answers import CHAT, Tokens
+from batchinference.protocol.config import Location
+from batchinference.storage.patience import Patience
+from batchinference.storage.records import reply_records, request_line
+from batchinference.storage.state import Chunk, Plan, Run, State
+
+
+class Clock:
+    def __init__(self, now: float = 0) -> None:
+        self.now = now
+
+    def __call__(self) -> float:
+        return self.now
+
+
+def state_at(target: Path | str) -> State:
+    return State(Location(str(target), str(target)), Patience(5))
+
+
+def planned(state: State, chunks: int, rows: int = 2) -> Run:
+    """Opens a run. Each request's body is its row's number."""
+    run = Run(1, "owner", "instance", "plan", "input-settings", "engine")
+    for chunk in range(chunks):
+        numbers = range(chunk * rows, (chunk + 1) * rows)
+        state.put_chunk(run, chunk, [request_line(n, b'"r%d"' % n, CHAT.encode(), b"", b"%d" % n) for n in numbers])
+    state.put_plan(run, Plan([Chunk(rows, 0)] * chunks, "file", 1))
+    state.open_run(run)
+    return run
+
+
+def record(row: int, status: int = 200, **body: object) -> bytes:
+    return next(reply_records([(row, b'"r%d"' % row)], status, "id", json.dumps(body).encode(), Tokens(3, 1, 2, 0), 0))

@@ -1,0 +1,83 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batchinference.protocol.reasons import ProblemError
+from batchinference.storage.records import seal, unseal
+from batchinference.storage.sorting import Sorter
+from batchinference.storage.state import RUNS, WORK
+from storage.states import planned, record, state_at
+
+LINES = st.lists(st.binary(max_size=20).map(lambda data: data.replace(b"\n", b"") + b"\n"), max_size=200)
+
+
+@pytest.fixture
+def state(tmp_path):
+    return state_at(tmp_path)
+
+
+def test_every_cut_and_every_flipped_bit_shows():
+    sealed = seal([b"one\n", b"two\n"])
+    assert unseal(sealed) == [b"one", b"two"]
+    for at in range(len(sealed)):
+        assert unseal(sealed[:at]) is None
+        assert all(unseal(sealed[:at] + bytes([sealed[at] ^ 1 << bit]) + sealed[at + 1 :]) is None for bit in range(8))
+
+
+@given(lines=LINES, memory=st.sampled_from([0, 300, 1 << 20]))
+def test_sorting_past_memory_can_be_read_twice(tmp_path_factory, lines, memory):
+    sorter = Sorter(tmp_path_factory.getbasetemp(), memory)
+    # Enough to merge the runs on the way.
+    lines += [b"%d\n" % n for n in range(140)]
+    for line in lines:
+        sorter.add(line)
+    assert list(sorter) == list(sorter) == sorted(lines)
+    sorter.close()
+
+
+def test_an_answer_beats_an_error_and_the_first_answer_stays(state):
+    run = planned(state, 1)
+    state.put_segment(run, 0, "a", [record(0, 500), record(1, text="first")])
+    state.put_segment(run, 0, "b", [record(0), record(1, text="second")])
+    assert dict(state.stored(run, state.plan(run))) == {0: {0: record(0), 1: record(1, text="first")}}
+
+
+def test_errors_of_earlier_runs_can_be_set_aside(state):
+    run = planned(state, 1)
+    state.put_segment(run, 0, "a", [record(0, 400), record(1)])
+    keys = state.segments(run)[0]
+    assert state.results(replace(run, number=2), keys).keys() == {0, 1}
+    assert state.results(replace(run, number=2, errors_from=2), keys).keys() == {1}
+
+
+def test_a_run_number_is_given_out_once_even_after_its_file_is_removed(state):
+    run = planned(state, 1)
+    state.open_run(run)
+    rival = replace(run, instance="rival")
+    with pytest.raises(ProblemError, match="in use by another job"):
+        state.open_run(rival)
+    state.open_run(later := replace(run, number=2))
+    state.forget_all_but(later)
+    with pytest.raises(ProblemError, match="in use by another job"):
+        state.open_run(rival)
+
+
+def test_old_plans_are_removed_past_stray_files(state):
+    run = planned(state, 1)
+    state.put_chunk(replace(run, plan="old"), 0, [])
+    state.store.put(f"{WORK}/.DS_Store", b"")
+    state.forget_all_but(run)
+    assert {entry.key.split("/")[2] for entry in state.store.entries(WORK)} == {".DS_Store", run.plan}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [(b'{"form', "damaged state file"), (json.dumps({"format": 2}).encode(), "later release")]
+)
+def test_state_that_cannot_be_read_is_a_conflict(state, content, words):
+    state.store.put(f"{RUNS}/000001.json", content)
+    with pytest.raises(ProblemError, match=words) as caught:
+        state.newest_run()
+    assert caught.value.problems[0].reason == "OutputConflict"
