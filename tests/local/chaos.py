@@ -1,0 +1,112 @@
+"""One job under a seeded series of kills. The seed fixes what is killed at which point of the job's progress."""
+
+import random
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from batchinference.api.status import Status
+from harness.minio import Minio
+from local import family
+from local.jobs import Job, Run, chat
+
+ROWS, WORKERS = 20_000, 4
+# A folder has no server to kill. What a crash of its machine could do is tear a file.
+WHILE_WORKING = ["worker", "worker", "drain", "engine", "engine", "runner", "store"]
+_ACTIVITIES = {
+    "prepare": ["Checking the output", "Checking the input", "Writing the plan"],
+    "finalize": ["Merging results, 0%", "Merging results, 50%", "Writing the output"],
+}
+
+
+class Chaos:
+    def __init__(self, job: Job, minio: Minio | None, seed: int) -> None:
+        self.kills: Counter[str] = Counter()
+        self._job, self._minio, self._random = job, minio, random.Random(seed)
+        self._read: dict[str, int] = {}
+        self._answers = 0
+        if minio:
+            job.use(minio)
+        job.give(chat(f"r{n}", f"topic {self._random.randrange(500)}, seed {seed}, row {n}") for n in range(ROWS))
+
+    def play(self) -> Status:
+        self._run = self._start()
+        self._kill_stage("prepare")
+        points = sorted(self._random.randrange(1, ROWS * 9 // 10) for _ in WHILE_WORKING)
+        for point, kind in zip(points, self._random.sample(WHILE_WORKING, len(points)), strict=True):
+            self._wait(lambda point=point: self.answers() >= point)
+            # The victim may be between two lives.
+            self.kills[kind] += self._wait(getattr(self, f"_kill_{kind}"))
+        self._kill_stage("finalize")
+        return self._run.wait(300)
+
+    def answers(self) -> int:
+        """As many as the journal holds, at less cost: only what is new is read."""
+        for path in self._job.journal.folder.glob("*.jsonl"):
+            with path.open("rb") as file:
+                file.seek(self._read.setdefault(path.name, 0))
+                lines = file.read().rpartition(b"\n")[0]
+            self._read[path.name] += len(lines)
+            self._answers += lines.count(b'{"event": "answer"')
+        return self._answers
+
+    def _start(self) -> Run:
+        # The delay keeps rows in flight at each kill, however fast the machine is.
+        return self._job.start({"delay": 0.02}, workers=WORKERS, maxRetries=10)
+
+    def _wait(self, probe: Callable[[], object], interval: float = 0.05) -> bool:
+        """False if the job ended first."""
+        deadline = time.monotonic() + 300
+        while not self._run.over:
+            if probe():
+                return True
+            assert time.monotonic() < deadline, "The job stands still."
+            time.sleep(interval)
+        return False
+
+    def _kill_stage(self, stage: str) -> None:
+        log, activity = self._run.logs / f"{stage}-0.log", self._random.choice(_ACTIVITIES[stage])
+        pause, with_store = self._random.uniform(0, 0.03), self._random.random() < 0.3
+        victims: list[family.Process] = []
+        self._wait(lambda: log.exists() and (victims.extend(self._run.stages(stage)) or victims), 0.02)
+        self._wait(lambda: activity in log.read_text() or not victims[0].alive, 0.002)
+        time.sleep(pause)
+        self.kills[stage] += sum(victim.signal(signal.SIGKILL) for victim in victims)
+        if with_store and self._minio:
+            # Its replacement starts a second later.
+            time.sleep(1)
+            self.kills["store"] += self._kill_store()
+
+    def _hit(self, victims: list[family.Process], number: int) -> bool:
+        # A generator of its own, since the number of tries depends on timing.
+        return bool(victims) and random.choice(victims).signal(number)
+
+    def _kill_worker(self) -> bool:
+        return self._hit(self._run.stages("worker"), signal.SIGKILL)
+
+    def _kill_drain(self) -> bool:
+        return self._hit(self._run.stages("worker"), signal.SIGTERM)
+
+    def _kill_engine(self) -> bool:
+        return self._hit(self._run.engines(), signal.SIGKILL)
+
+    def _kill_runner(self) -> bool:
+        """Its stages go on for a moment beside the next run, or die with it as in a power cut."""
+        orphans = self._run.kill()
+        if self._random.random() < 0.5:
+            for process in orphans:
+                process.signal(signal.SIGKILL)
+        self._run = self._start()
+        return True
+
+    def _kill_store(self) -> bool:
+        if self._minio:
+            self._minio.kill()
+            time.sleep(self._random.uniform(0, 1))
+            self._minio.start()
+            return True
+        if segments := self._job.segments():
+            torn = random.choice(segments)
+            torn.write_bytes(torn.read_bytes()[: self._random.randrange(200)])
+        return bool(segments)
