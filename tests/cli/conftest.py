@@ -85,6 +85,7 @@ class Api:
             "generation": 1,
             "creationTimestamp": "2020-01-01T00:00:00Z",
         }
+        job["metadata"]["resourceVersion"] = "7"
         self.replies["GET", f"{self.jobs}/{name}"] = [
             status if isinstance(status, int) else job | {"status": status and {"observedGeneration": 1} | status}
             for status in statuses

@@ -1,7 +1,10 @@
 """Uploads and results, through a real S3 server and this machine's credentials."""
 
 import json
+import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import scripted
@@ -44,6 +47,16 @@ def test_results_are_printed_and_saved(cli, api, minio, bucket, write_manifest, 
     assert (saved["results.jsonl"], sorted(saved)) == (stored, ["errors.jsonl", "results.jsonl", "summary.json"])
     assert cli("results", "job", "-o", "job.yaml/saved") == (1, "", "Error: job.yaml/saved: Not a directory\n")
     assert not api.sent("POST")
+
+
+def test_parquet_rows_are_printed_as_json_that_is_safe_on_a_terminal(cli, api, minio, bucket, monkeypatch, tmp_path):
+    row = {"custom_id": "a", "answer": "é\x9b2J\x1b[2J"}
+    pq.write_table(pa.Table.from_pylist([row, row]), tmp_path / "results.parquet")
+    minio.store(bucket).put("out/results.parquet", tmp_path / "results.parquet")
+    api.job({"execution": {"run": 1}}, output={"uri": f"s3://{bucket}/out", "format": "parquet"})
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True, raising=False)
+    out = cli("results", "job", "--head=1").out
+    assert (json.loads(out), out.rstrip().isprintable(), "é" in out) == (row, True, True)
 
 
 def test_a_pod_is_next_if_this_machine_finds_nothing(cli, api, bucket):

@@ -105,7 +105,13 @@ def test_an_unknown_name(cli, api, command):
 
 @pytest.mark.parametrize(
     ("status", "said"),
-    [(404, "Install the chart"), (403, "ask an administrator"), (401, "Log in"), (500, "the server said 500")],
+    [
+        (404, "Install the chart"),
+        (403, "ask an administrator"),
+        (401, "Log in"),
+        (500, "the server said 500"),
+        (b"<html>", "as an API server"),
+    ],
 )
 @pytest.mark.parametrize("arguments", [["status", "job"], ["submit", *FLAGS]])
 def test_a_refusal_of_the_api_server(cli, api, arguments, status, said):

@@ -22,6 +22,7 @@ def test_the_new_job_has_its_own_name_and_folder_and_so_has_the_next(cli, api):
     name, spec = first["metadata"]["name"], first["spec"]
     assert (len(name), spec["cancel"], spec["workers"], spec["input"]["failedIn"]) == (63, False, 1, "pvc://data/out")
     assert spec["output"]["uri"] == f"pvc://data/out/retry-{name[-5:]}"
+    assert spec["maxFailedPercent"] == 99.9
     assert not api.sent("POST")
 
     api.job(ENDED, name=name, **spec)["metadata"]["annotations"] = first["metadata"]["annotations"]

@@ -33,6 +33,13 @@ def test_a_job_that_is_deleted_meanwhile(cli, api):
     assert "was deleted" in err
 
 
+def test_a_job_that_ends_and_expires_between_two_looks(cli, api):
+    last = api.job(RUNNING, 404) | {"status": {"phase": "Succeeded", "observedGeneration": 1}}
+    api.replies["GET", api.jobs] = {"type": "DELETED", "object": last}
+    assert cli("status", "job", "--watch").code == 0
+    assert api.calls[-1].query["resourceVersion"] == "7"
+
+
 def test_a_job_that_no_operator_takes_up(cli, api):
     api.job({})
     assert "No operator has taken up" in cli("status", "job").out

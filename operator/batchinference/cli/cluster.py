@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import orjson
 import yaml
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
@@ -97,6 +98,9 @@ def on_cluster(target: Target, work: Callable[[Cluster], Awaitable[T]]) -> T:
                 return await work(cluster)
             except ApiError as error:
                 raise _explain(error, cluster) from None
+            except orjson.JSONDecodeError:
+                host = cluster.kube.client.configuration.host
+                raise Refusal(f"{host} does not answer as an API server does.", "Check the kubeconfig.") from None
 
     try:
         return asyncio.run(connected())
@@ -121,6 +125,8 @@ async def _connect(target: Target) -> AsyncIterator[Cluster]:
         else:
             raise Refusal(f"There is no kubeconfig at {paths}.", _NO_CLUSTER)
         await log_in()
+        if files and not hasattr(loader, "host"):
+            raise ConfigException("its cluster names no server")
         client = ApiClient(configuration)
     except (ConfigException, OSError) as error:
         raise Refusal(f"Cannot use the kubeconfig {paths}: {error}", "Check it with `kubectl config view`.") from None

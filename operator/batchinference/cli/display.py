@@ -57,6 +57,8 @@ class Display:
         self._last, now = status, self._clock()
         if self._live:
             self._live.start()
+            # A process that is killed could not bring it back.
+            self._live.console.show_cursor(True)
             self._live.update(self._picture(status, now), refresh=True)
             return
         if status.settled:

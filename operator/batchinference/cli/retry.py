@@ -17,6 +17,8 @@ from batchinference.controller.names import Json
 from batchinference.storage.records import INVALID_REQUEST
 
 RETRY_OF = f"{GROUP}/retry-of"
+# Most of these rows may fail again, and that must not stop the job before the others have had their turn.
+_MOST_FAILED_PERCENT = 99.9
 
 
 async def retry_rows(
@@ -80,6 +82,7 @@ def _successor(old: Json) -> Json:
         name, output = (re.sub("[-/]retry-[a-z0-9]{5}$", "", text) for text in (name, output))
     spec["output"]["uri"] = f"{output}/{ending}"
     spec |= {"cancel": False, "suspend": False}
+    spec["maxFailedPercent"] = max(spec.get("maxFailedPercent", 0), _MOST_FAILED_PERCENT)
     # Other labels may tell Helm or a GitOps tool that the resource is theirs to prune.
     queue = {key: value for key, value in metadata.get("labels", {}).items() if key.startswith(names.KUEUE)}
     new = {"name": drafting.name_from(name, ending), "namespace": metadata["namespace"], "labels": queue}

@@ -68,6 +68,8 @@ async def refreshed(cluster: Cluster, job: Json) -> Json:
             found = await cluster.call("GET", RESOURCES.at(job))
         except ApiError as error:
             if error.status == 404:
+                if (last := await _as_deleted(cluster, job)) and status_of(last).settled and last != job:
+                    return last
                 break
             passing = error.status in (0, 429) or error.status >= 500
             if not passing or (failing_since and time.monotonic() - failing_since > _OUTAGE_SECONDS):
@@ -82,6 +84,18 @@ async def refreshed(cluster: Cluster, job: Json) -> Json:
     raise Refusal(
         f'The job "{job["metadata"]["name"]}" was deleted.', f"Its output stays in {job['spec']['output']['uri']}."
     )
+
+
+async def _as_deleted(cluster: Cluster, job: Json) -> Json | None:
+    """With a short spec.ttlSecondsAfterFinished, a job ends and goes between two looks. A watch can replay that."""
+    metadata = job["metadata"]
+    query = {"fieldSelector": f"metadata.name={metadata['name']}", "resourceVersion": metadata["resourceVersion"]}
+    pieces = cluster.kube.stream("GET", RESOURCES.path(cluster.namespace), watch="true", timeoutSeconds=1, **query)
+    try:
+        events = map(json.loads, b"".join([piece async for piece in pieces]).splitlines())
+    except ApiError:
+        return None
+    return next((event["object"] for event in events if event.get("type") == "DELETED"), None)
 
 
 def _shown(job: Json) -> Status:
