@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -72,6 +75,12 @@ def test_when_no_pod_is_made(cli, api, path, reply, said):
     api.replies["GET", path] = reply
     assert said in cli("results", "job").err
     assert not api.sent("POST")
+
+
+def test_an_errand_ends_when_nobody_reads_it():
+    script = "from batchinference.cli.reach import frames; frames.SILENCE_SECONDS = 1; frames.emit(bytes(1 << 24))"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as errand:
+        assert errand.wait() == -signal.SIGALRM
 
 
 def test_a_cut_connection_is_not_taken_for_the_end():

@@ -1,4 +1,4 @@
-"""With no argument, runs one errand. With `idle`, is the main process of the pod that the errand is started in."""
+"""Runs one errand, in a pod or with `local` on this machine. With `idle`, is the main process of that pod."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ import time
 
 from batchinference.protocol.config import Config
 
-# If the command is killed, its pod gives the volume back by itself after this long.
+# Time for the errand to start. Once that has ended too, the pod gives its volume back, even if the command was killed.
 _IDLE_SECONDS = 120
 
 with open(os.path.join(Config.from_env(os.environ).scratch, "busy"), "w") as busy:
@@ -20,4 +20,6 @@ with open(os.path.join(Config.from_env(os.environ).scratch, "busy"), "w") as bus
         from batchinference.cli.reach.errand import serve
 
         fcntl.flock(busy, fcntl.LOCK_EX)
+        # A pipe does tell when the command has gone, so silence is no reason to end.
+        signal.signal(signal.SIGALRM, signal.SIG_IGN if sys.argv[1:] == ["local"] else signal.SIG_DFL)
         serve()

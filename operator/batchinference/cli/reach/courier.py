@@ -67,7 +67,7 @@ async def _process(resource: BatchInference) -> AsyncIterator[Line]:
         status = Status(execution=Execution(stage="finalize"))
         config = stage_config(resource, status, str, scratch=scratch, report_path="", report_bytes=0)
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", *pod.COMMAND[1:]),
+            *(sys.executable, "-P", *pod.COMMAND[1:], "local"),
             env=os.environ | config.to_env(),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from batchinference.cli.reach.frames import PIECE_BYTES, Frame, emit
+from batchinference.cli.reach.frames import PIECE_BYTES, Frame, awaiting_the_command, emit
 from batchinference.cli.reach.rows import rows_of_file, rows_of_stream
 from batchinference.cli.refusal import Refusal
 from batchinference.finalize.merging import Merge
@@ -109,9 +109,14 @@ class Errand:
 
 def _received(size: int, path: Path) -> Iterator[bytes]:
     with path.open("wb") as file:
-        while size and (piece := sys.stdin.buffer.read(min(size, PIECE_BYTES))):
+        while size and (piece := _read(min(size, PIECE_BYTES))):
             size -= file.write(piece)
             yield piece
+
+
+def _read(size: int) -> bytes:
+    with awaiting_the_command():
+        return sys.stdin.buffer.read(size)
 
 
 def _digest(pieces: Iterator[bytes]) -> str:
@@ -123,7 +128,8 @@ def _digest(pieces: Iterator[bytes]) -> str:
 
 def serve() -> None:
     stage = _QuietStage(os.environ)
-    request: Frame = json.loads(sys.stdin.buffer.readline())
+    with awaiting_the_command():
+        request: Frame = json.loads(sys.stdin.buffer.readline())
     try:
         errand = Errand(stage)
         match request:
@@ -147,4 +153,4 @@ def serve() -> None:
     except (StorageError, OSError) as error:
         emit(refusal=[stage.mask(f"Cannot use {stage.config.output.uri}: {error}")])
     # A container runtime may drop what is still on its way when a process ends, so the command hangs up first.
-    sys.stdin.buffer.read()
+    _read(1)

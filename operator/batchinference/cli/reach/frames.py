@@ -5,21 +5,36 @@ says. The last frame holds `end` or `problems`, so a connection that was cut is 
 """
 
 import json
+import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from batchinference.cli.refusal import Refusal, tell
 from batchinference.protocol.reasons import Problem, ProblemError, Reason
 
 PIECE_BYTES = 1 << 18
+# Someone may be reading the rows in a pager.
+SILENCE_SECONDS = 300
 
 Frame = dict[str, Any]
 
 
+@contextmanager
+def awaiting_the_command() -> Iterator[None]:
+    """Ends the errand if the command stays silent. A container runtime may not pass on that it has gone."""
+    signal.alarm(SILENCE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
 def emit(data: bytes = b"", **frame: Any) -> None:
-    sys.stdout.buffer.write(json.dumps(frame | {"bytes": len(data)}).encode() + b"\n" + data)
-    sys.stdout.buffer.flush()
+    with awaiting_the_command():
+        sys.stdout.buffer.write(json.dumps(frame | {"bytes": len(data)}).encode() + b"\n" + data)
+        sys.stdout.buffer.flush()
 
 
 class Line:
