@@ -267,10 +267,10 @@ spec:
                           --ssl-ciphers''.contains('' '' + self.find(''^[^=.]*'').replace(''_'', ''-'')))'
                         message: '--ssl-keyfile, --ssl-certfile, --ssl-ca-certs, --ssl-cert-reqs, --ssl-ciphers cannot be
                           passed: the engine''s socket is private to its pod, and has no TLS'
-                      - rule: '!(self.matches(''^--?[a-z]'') && '' --disable-log-stats --no-enable-prompt-tokens-details''.contains(''
+                      - rule: '!(self.matches(''^--?[a-z]'') && '' --disable-log-stats --no-enable-prompt-tokens-details --disable-prompt-tokens-details''.contains(''
                           '' + self.find(''^[^=.]*'').replace(''_'', ''-'')))'
-                        message: '--disable-log-stats, --no-enable-prompt-tokens-details cannot be passed: the worker needs
-                          the engine''s statistics to judge progress and count tokens'
+                        message: '--disable-log-stats, --no-enable-prompt-tokens-details, --disable-prompt-tokens-details
+                          cannot be passed: the worker needs the engine''s statistics to judge progress and count tokens'
                       - rule: '!(self.matches(''^--?[a-z]'') && '' --nnodes -n --node-rank -r --master-addr --master-port''.contains(''
                           '' + self.find(''^[^=.]*'').replace(''_'', ''-'')) || self.startsWith(''-n'') || self.startsWith(''-r''))'
                         message: '--nnodes, --node-rank, --master-addr, --master-port cannot be passed: set spec.nodesPerWorker
@@ -326,8 +326,8 @@ spec:
                       - rule: '!(self.matches(''^--?[a-z]'') && '' --tool-call-parser''.contains('' '' + self.find(''^[^=.]*'').replace(''_'',
                           ''-'')))'
                         message: set spec.model.toolCallParser instead of passing --tool-call-parser
-                      - rule: '!(self.matches(''^--?[a-z]'') && '' --enable-auto-tool-choice --no-enable-auto-tool-choice''.contains(''
-                          '' + self.find(''^[^=.]*'').replace(''_'', ''-'')))'
+                      - rule: '!(self.matches(''^--?[a-z]'') && '' --enable-auto-tool-choice --no-enable-auto-tool-choice
+                          --disable-auto-tool-choice''.contains('' '' + self.find(''^[^=.]*'').replace(''_'', ''-'')))'
                         message: set spec.model.enableAutoToolChoice instead of passing --enable-auto-tool-choice
                       - rule: '!(self.matches(''^--?[a-z]'') && '' --chat-template''.contains('' '' + self.find(''^[^=.]*'').replace(''_'',
                           ''-'')))'

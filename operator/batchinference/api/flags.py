@@ -49,7 +49,12 @@ SETTINGS = (
     Setting("trust_remote_code", "--trust-remote-code", False, ("--no-trust-remote-code",)),
     Setting("reasoning_parser", "--reasoning-parser", True),
     Setting("tool_call_parser", "--tool-call-parser", True),
-    Setting("enable_auto_tool_choice", "--enable-auto-tool-choice", True, ("--no-enable-auto-tool-choice",)),
+    Setting(
+        "enable_auto_tool_choice",
+        "--enable-auto-tool-choice",
+        True,
+        ("--no-enable-auto-tool-choice", "--disable-auto-tool-choice"),
+    ),
     Setting("chat_template", "--chat-template", True),
     Setting("chat_template_kwargs", "--default-chat-template-kwargs", True),
     Setting("structured_outputs", "--structured-outputs-config", True),
@@ -85,7 +90,7 @@ RESERVED = (
     ),
     (
         "the worker needs the engine's statistics to judge progress and count tokens",
-        ("--disable-log-stats", "--no-enable-prompt-tokens-details"),
+        ("--disable-log-stats", "--no-enable-prompt-tokens-details", "--disable-prompt-tokens-details"),
     ),
     (
         "set spec.nodesPerWorker instead",
