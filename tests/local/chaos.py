@@ -14,10 +14,8 @@ from local.jobs import Job, Run, chat
 ROWS, WORKERS = 20_000, 4
 # A folder has no server to kill. What a crash of its machine could do is tear a file.
 WHILE_WORKING = ["worker", "worker", "drain", "engine", "engine", "runner", "store"]
-_ACTIVITIES = {
-    "prepare": ["Checking the output", "Checking the input", "Writing the plan"],
-    "finalize": ["Merging results, 0%", "Merging results, 50%", "Writing the output"],
-}
+_PREPARING = ["Checking the output", "Checking the input", "Writing the plan"]
+_FINALIZING = ["Merging results, 0%", "Merging results, 50%", "Writing the output"]
 
 
 class Chaos:
@@ -25,20 +23,21 @@ class Chaos:
         self.kills: Counter[str] = Counter()
         self._job, self._minio, self._random = job, minio, random.Random(seed)
         self._read: dict[str, int] = {}
-        self._answers = 0
+        self._answers, self._seed = 0, seed
         if minio:
             job.use(minio)
         job.give(chat(f"r{n}", f"topic {self._random.randrange(500)}, seed {seed}, row {n}") for n in range(ROWS))
 
     def play(self) -> Status:
         self._run = self._start()
-        self._kill_stage("prepare")
+        self._kill_stage("prepare", self._random.choice(_PREPARING))
         points = sorted(self._random.randrange(1, ROWS * 9 // 10) for _ in WHILE_WORKING)
         for point, kind in zip(points, self._random.sample(WHILE_WORKING, len(points)), strict=True):
             self._wait(lambda point=point: self.answers() >= point)
             # The victim may be between two lives.
             self.kills[kind] += self._wait(getattr(self, f"_kill_{kind}"))
-        self._kill_stage("finalize")
+        # In turn, so that every third seed aims early enough to hit on a busy machine.
+        self._kill_stage("finalize", _FINALIZING[self._seed % len(_FINALIZING)])
         return self._run.wait(300)
 
     def answers(self) -> int:
@@ -65,8 +64,8 @@ class Chaos:
             time.sleep(interval)
         return False
 
-    def _kill_stage(self, stage: str) -> None:
-        log, activity = self._run.logs / f"{stage}-0.log", self._random.choice(_ACTIVITIES[stage])
+    def _kill_stage(self, stage: str, activity: str) -> None:
+        log = self._run.logs / f"{stage}-0.log"
         pause, with_store = self._random.uniform(0, 0.03), self._random.random() < 0.3
         victims: list[family.Process] = []
         self._wait(lambda: log.exists() and (victims.extend(self._run.stages(stage)) or victims), 0.02)

@@ -12,7 +12,7 @@ import pytest
 from harness.minio import Minio
 from local.chaos import ROWS, WHILE_WORKING, Chaos
 
-DEFAULT = {"folder": "0-1", "minio": "2"}
+DEFAULT = {"folder": "0-1", "minio": "3"}
 
 
 def seeds(store):

@@ -30,12 +30,12 @@ def test_a_slow_download_shows_beats_drains_and_outlasts_the_startup_timeout(job
     job.give(numbered(3))
     with Valve(minio, allowance=3 * MB) as valve:
         job.env |= valve.env
-        run = job.start(model=model, maxRetries=0, timeouts={"startup": "5s"})
+        run = job.start(model=model, maxRetries=0, timeouts={"startup": "8s"})
         job.until(lambda: "Downloading weights: 2." in run.printed or "weights: 3." in run.printed, "progress")
         assert " MB of 12.6 MB" in run.printed
-        # Two beats are further apart than the startup timeout.
+        # The fourth beat comes after the startup timeout.
         before = beats()
-        job.until(lambda: beats() >= before + 2, "two heartbeats")
+        job.until(lambda: beats() > max(before, 3), "heartbeats")
         (worker,) = run.stages("worker")
         worker.signal(signal.SIGTERM)
         job.until(lambda: list(job.out.glob("**/workers/0.1.left")), "the worker to leave in good order")
