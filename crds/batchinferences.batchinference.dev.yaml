@@ -449,6 +449,13 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 4096
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(?:pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/.*)?|(s3|gs|az)://[^/\s]+(/.*)?)$')
+                      message: must be pvc://claim/path, or a bucket and path after s3://, gs:// or az://
+                    - rule: '!self.matches(r''^pvc://([^/]*//|.*/[.][.](/|$))'')'
+                      message: 'the path must stay inside the claim: no ".." or "//"'
+                    - rule: '!self.matches(r''^[a-z0-9]+://[^/?#]*@'')'
+                      message: must not hold a login; give credentials in spec.env or spec.envFrom
                 x-kubernetes-validations:
                 - rule: has(self.uri) != (has(dyn(self).requests) && size(dyn(self).requests) > 0)
                   message: set exactly one of uri and requests

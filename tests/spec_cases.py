@@ -225,6 +225,7 @@ BAD: dict[str, Bad] = {
     "GPUs of one node for all": Bad(sizes(gpus=4, tensor=4) | {_NODES: 2}, _GPUS, "must equal"),
     "nodes that do not divide": Bad(sizes(tensor=4) | {_NODES: 3}, _NODES, "must divide"),
     "nodes that the pipeline does not divide": Bad(sizes(pipeline=2) | {_NODES: 5}, _NODES, "must divide"),
+    "failedIn on the web": Bad({"spec.input.failedIn": "https://host/out"}, "spec.input.failedIn", "must be pvc://"),
     "too many GPUs": Bad(sizes(gpus=4, tensor=2), _GPUS, "must equal"),
     "GPUs that the pipeline does not divide": Bad(sizes(gpus=3, pipeline=2), _GPUS, "must equal"),
     "no CPU": _set("spec.resources.cpu", 0, "positive quantity"),

@@ -169,10 +169,12 @@ def _refused_beside_structured_outputs(spellings: tuple[str, ...], message: str)
 def _location_rules() -> Iterator[Rule]:
     name = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
     volume, bucket = f"pvc://{name}(/.*)?", r"(s3|gs|az)://[^/\s]+(/.*)?"
+    folder = (f"{volume}|{bucket}", "pvc://claim/path, or a bucket and path after s3://, gs:// or az://")
     forms = {
-        "spec.model.uri": (f"{volume}|{bucket}", "pvc://claim/path, or a bucket and path after s3://, gs:// or az://"),
+        "spec.model.uri": folder,
         "spec.model.cache": (volume, "pvc://claim/path"),
-        "spec.output.uri": (f"{volume}|{bucket}", "pvc://claim/path, or a bucket and path after s3://, gs:// or az://"),
+        "spec.output.uri": folder,
+        "spec.input.failedIn": folder,
         "spec.input.uri": (
             rf"{volume}|{bucket}|configmap://{name}/[-\w.]+|https://[^/\s]+(/.*)?",
             "pvc://claim/path, configmap://name/key, https://host/path, or a bucket and path after s3://, gs:// or az://",

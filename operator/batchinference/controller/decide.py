@@ -146,7 +146,8 @@ def _advance(status: Status, spec: Spec, report: Report, now: datetime) -> None:
             fail(status, report.problems, now)
         elif not status.phase.terminal:
             end(status, Phase.SUCCEEDED, now)
-            show(status, f"{status.requests.completed} of {status.requests.total} rows have an answer")
+            before = "The output was already finished, so nothing was run: " if execution.stage == "prepare" else ""
+            show(status, f"{before}{status.requests.completed} of {status.requests.total} rows have an answer")
         enter(status, None)
     elif report.result is Result.INCOMPLETE:
         execution.repairs += 1

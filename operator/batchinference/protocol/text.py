@@ -44,3 +44,7 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds, 3), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{number:g}{unit}" for number, unit in parts if number) or "0s"
+
+
+def byte_size(count: int) -> str:
+    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

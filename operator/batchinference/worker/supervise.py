@@ -68,7 +68,7 @@ class Supervisor:
         try:
             end: Death | Problem | None = await race(engine.exited(), work(), self._group.broken())
         finally:
-            served, report.serving = report.serving, False
+            served, report.serving, report.activity = report.serving, False, "Stopping the engine"
             await engine.stop()
             await client.close()
         self._stage.log("The engine ended")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from batchinference.protocol.reasons import Problem, Reason
 from batchinference.protocol.stage import Stage
-from batchinference.protocol.text import duration
+from batchinference.protocol.text import byte_size, duration
 from batchinference.worker.client import Client, figures
 from batchinference.worker.diagnosis import EngineLog
 from batchinference.worker.dispatch import Dispatch
@@ -44,7 +44,7 @@ async def startup_timeout(stage: Stage, log: EngineLog, caches: list[Path], limi
         # A download writes in bursts.
         arriving = 10 if size > last else arriving - 1
         activity = log.activity or "Starting the engine"
-        stage.doing(f"Downloading weights, {(size - first) / 1e9:.1f} GB so far" if arriving > 0 else activity)
+        stage.doing(f"Downloading weights, {byte_size(size - first)} so far" if arriving > 0 else activity)
         if clock.step(reset=size > last) >= limit:
             message = f"The engine was not ready within spec.timeouts.startup ({duration(limit)}). It was last seen: "
             return Problem(Reason.STARTUP_TIMEOUT, message + (log.tail().strip().rpartition("\n")[2] or activity))

@@ -13,6 +13,7 @@ from pathlib import Path
 from batchinference.protocol.config import Infer
 from batchinference.protocol.reasons import Problem, ProblemError, Reason
 from batchinference.protocol.stage import Stage
+from batchinference.protocol.text import byte_size
 from batchinference.storage.patience import Patience
 from batchinference.worker.weights.blob import Blob
 from batchinference.worker.weights.download import PART_SIZE, Download
@@ -60,7 +61,7 @@ def _fetch(stage: Stage, task: Infer, source: Source, patience: Patience, stop: 
             if in_hand != last:
                 wait.tick()
             last = in_hand
-            stage.doing(f"Downloading {what}: {_size(in_hand)} of {_size(download.total)}")
+            stage.doing(f"Downloading {what}: {byte_size(in_hand)} of {byte_size(download.total)}")
 
         for blob in blobs:
             blob.create()
@@ -83,7 +84,9 @@ def _check_room(root: Path, blobs: list[Blob], task: Infer) -> None:
     needed = sum(blob.room_needed() for blob in blobs)
     # Some FUSE mounts report no size at all.
     if disk.total and needed > disk.free:
-        raise _full(task, f"The model needs {_size(needed)} more, and {_disk(task)} has {_size(disk.free)} free.")
+        raise _full(
+            task, f"The model needs {byte_size(needed)} more, and {_disk(task)} has {byte_size(disk.free)} free."
+        )
 
 
 def _expose(blob: Blob, path: Path, link: bool) -> None:
@@ -124,7 +127,3 @@ def _full(task: Infer, message: str) -> ProblemError:
 
 def _disk(task: Infer) -> str:
     return "spec.model.cache" if task.cache else "the worker's own disk"
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
