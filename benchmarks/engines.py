@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 from batchinference.api.spec import BatchInference
 from batchinference.api.status import Phase, Status
+from benchmarks import ray_peer
 from benchmarks.measuring import Line, abba, child_processes, job, run_job, succeeded, write_rows
 from harness import cache, tools
 from harness.commands import run
 from harness.manifests import Manifest, chat
 
-ROWS, BLOCK, SEQUENCES = 96, 128, 32
+ROWS, BLOCKS, BLOCK, SEQUENCES = 96, 40, 128, 32
 # A cache that holds only a few documents, as a GPU's does of a large batch.
-EXTRA_FLAGS = ["--num-gpu-blocks-override=40", f"--block-size={BLOCK}"]
+EXTRA_FLAGS = [f"--num-gpu-blocks-override={BLOCKS}", f"--block-size={BLOCK}"]
 WORDS = "river market window garden engine letter winter bridge doctor forest silver orange castle island paper".split()  # noqa: SIM905
 
 _POSSIBLE_CACHED_TOKENS = """
@@ -46,8 +47,10 @@ def shared_prefixes(folder: Path) -> Iterator[Line]:
     prompts = [f"{text}\n\nHow often does the word {word} appear?" for text in documents for word in WORDS[:6]]
     chance.shuffle(prompts)
     source = write_rows(folder / "in.jsonl", _rows(prompts, max_tokens=4))
-    line, ours = _compare("shuffled shared documents", source, 2.3)
-    yield line
+    with cache.locked(tools.ENGINE_LOCK):
+        ours, theirs, ray = abba(lambda: _ours(source), lambda: _theirs(source), lambda: _ray(source))
+    yield _compare("shuffled shared documents", "`run-batch`", ours, theirs, 2.3)
+    yield _compare("the same", f"Ray Data LLM {ray_peer.VERSION}", ours, ray, None)
     python = tools.vllm_bin() / "python"
     possible = int(run(python, "-c", _POSSIBLE_CACHED_TOKENS, tools.model_dir(), source, str(BLOCK), env=_env()))
     share = median(each.cached_tokens for each in ours) / possible
@@ -55,7 +58,10 @@ def shared_prefixes(folder: Path) -> Iterator[Line]:
 
 
 def unrelated(folder: Path) -> Iterator[Line]:
-    yield _compare("no shared prefixes", _unrelated_rows(folder), 0.98)[0]
+    source = _unrelated_rows(folder)
+    with cache.locked(tools.ENGINE_LOCK):
+        ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source))
+    yield _compare("no shared prefixes", "`run-batch`", ours, theirs, 0.98)
 
 
 def killed_halfway(folder: Path) -> Iterator[Line]:
@@ -80,16 +86,15 @@ def _rows(prompts: list[str], max_tokens: int) -> list[Manifest]:
     return [chat(f"r{number}", prompt, **body) for number, prompt in enumerate(prompts)]
 
 
-def _compare(what: str, source: Path, target: float) -> tuple[Line, list[Run]]:
-    with cache.locked(tools.ENGINE_LOCK):
-        ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source))
+def _compare(what: str, peer: str, ours: list[Run], theirs: list[Run], target: float | None) -> Line:
     (our_start, our_work, _), (their_start, their_work, _) = (
         map(median, zip(*runs, strict=True)) for runs in (ours, theirs)
     )
     ratio = their_work / our_work
     text = f"{ratio:.2f}x: {our_work:.1f} s against {their_work:.1f} s"
     text += f"; start-up {our_start:.0f} s against {their_start:.0f} s"
-    return Line(f"Real vLLM, {what}, against `run-batch`", f"{target}x", text, ratio >= target), ours
+    wanted, met = (f"{target}x", ratio >= target) if target else ("", None)
+    return Line(f"Real vLLM, {what}, against {peer}", wanted, text, met)
 
 
 def _env() -> dict[str, str]:
@@ -109,36 +114,45 @@ def _ours(source: Path) -> Run:
     return Run(startup, whole - startup, timeline.status.usage.cached_tokens)
 
 
-def _start_theirs(source: Path, output: Path) -> subprocess.Popen[str]:
+def _start(command: list[str], output: Path, env: dict[str, str]) -> subprocess.Popen[str]:
     output.unlink(missing_ok=True)
-    flags = [f"--served-model-name={tools.MODEL}", "--dtype=float32", "--enforce-eager", "--max-model-len=1024"]
-    flags += [f"--max-num-seqs={SEQUENCES}", *EXTRA_FLAGS]
-    return subprocess.Popen(
-        [
-            "vllm",
-            "run-batch",
-            f"--model={tools.model_dir()}",
-            f"--input-file={source}",
-            f"--output-file={output}",
-            *flags,
-        ],
-        env={**os.environ, **_env(), "PYTHONUNBUFFERED": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    )
+    env = {**os.environ, **_env(), **env, "PYTHONUNBUFFERED": "1"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(command, env=env, text=True, start_new_session=True, **pipes)
+
+
+def _start_theirs(source: Path, output: Path) -> subprocess.Popen[str]:
+    flags = [f"--model={tools.model_dir()}", f"--served-model-name={tools.MODEL}", "--dtype=float32", "--enforce-eager"]
+    flags += ["--max-model-len=1024", f"--max-num-seqs={SEQUENCES}", *EXTRA_FLAGS]
+    return _start(["vllm", "run-batch", f"--input-file={source}", f"--output-file={output}", *flags], output, {})
+
+
+def _time_peer(process: subprocess.Popen[str], ready_line: str, output: Path) -> Run:
+    """Its shutdown does not count."""
+    started, ready, log = time.time(), 0.0, []
+    with process:
+        for line in process.stdout or ():
+            ready = time.time() if ready_line in line else ready
+            log.append(line)
+    if not ready or not output.exists() or len(output.read_bytes().splitlines()) != ROWS:
+        raise RuntimeError("The peer did not answer every row:\n" + "".join(log[-40:]))
+    return Run(ready - started, output.stat().st_mtime - ready)
 
 
 def _theirs(source: Path) -> Run:
-    """Its shutdown does not count."""
-    output, started, ready = source.with_name("theirs.jsonl"), time.time(), 0.0
-    with _start_theirs(source, output) as process:
-        for line in process.stdout or ():
-            ready = time.time() if "Reading batch from" in line else ready
-    if [json.loads(line)["response"]["status_code"] for line in output.read_bytes().splitlines()] != [200] * ROWS:
-        raise RuntimeError("run-batch did not answer every row.")
-    return Run(ready - started, output.stat().st_mtime - ready)
+    output = source.with_name("theirs.jsonl")
+    timed = _time_peer(_start_theirs(source, output), "Reading batch from", output)
+    if {json.loads(line)["response"]["status_code"] for line in output.read_bytes().splitlines()} != {200}:
+        raise RuntimeError("run-batch gave errors.")
+    return timed
+
+
+def _ray(source: Path) -> Run:
+    output = source.with_name("ray.jsonl")
+    engine = {"dtype": "float32", "enforce_eager": True, "max_model_len": 1024, "max_num_seqs": SEQUENCES}
+    engine |= {"num_gpu_blocks_override": BLOCKS, "block_size": BLOCK}
+    command, env = ray_peer.command(source, output, engine)
+    return _time_peer(_start(command, output, env), "init engine (", output)
 
 
 def _kill_theirs(source: Path) -> tuple[int, int]:

@@ -26,10 +26,11 @@ class Line(NamedTuple):
     met: bool | None = None
 
 
-def abba(a: Callable[[], T], b: Callable[[], T]) -> tuple[list[T], list[T]]:
-    """In this order, a machine that drifts favours neither."""
-    first, second, third, fourth = a(), b(), b(), a()
-    return [first, fourth], [second, third]
+def abba(*contenders: Callable[[], T]) -> list[list[T]]:
+    """Runs each twice, there and back, so that a machine that drifts favours none."""
+    there = [contender() for contender in contenders]
+    back = [contender() for contender in reversed(contenders)]
+    return [list(pair) for pair in zip(there, reversed(back), strict=True)]
 
 
 def write_rows(path: Path, rows: Iterable[Manifest]) -> Path:
