@@ -122,6 +122,9 @@ def test_a_failed_job_is_ended_so_that_its_logs_stay():
     job = raw_job()
     todo = chores(Children([job], [raw_pod(job, exit_code=1)]), Status(phase=Phase.FAILED), None, START)
     assert (todo.end_jobs, todo.delete_jobs) == ([job], [])
+    not_yet = Children([job], [raw_pod(job, exit_code=1, status={"phase": "Running"})])
+    todo = chores(not_yet, Status(phase=Phase.FAILED), None, START)
+    assert todo.end_jobs == todo.delete_jobs == todo.delete_pods == []
 
 
 def test_pods_that_would_keep_their_gpus_are_removed():

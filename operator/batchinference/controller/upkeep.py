@@ -38,14 +38,16 @@ def chores(children: Children, status: Status, wanted: str | None, now: datetime
         elif finished or states.count(PodState.SUCCEEDED) >= job["spec"]["completions"]:
             continue
         elif status.phase is Phase.FAILED and PodState.FAILED in states and job_state(job) is JobState.ACTIVE:
-            todo.end_jobs.append(job)
+            # A pod's phase follows its container by a moment. Until then the Job would delete it as active.
+            if not any(_finished_at(pod) and not ended(pod) for pod in children.pods_of(job)):
+                todo.end_jobs.append(job)
         else:
             todo.delete_jobs.append(job)
 
     for pod in children.pods:
         if ended(pod):
             continue
-        finished_at = causes.main_state(pod).get("terminated", {}).get("finishedAt")
+        finished_at = _finished_at(pod)
         lingers_from = datetime.fromisoformat(finished_at) + _LINGER if finished_at else None
         if is_lost(pod, now):
             todo.lost_pods.append(pod)
@@ -56,3 +58,7 @@ def chores(children: Children, status: Status, wanted: str | None, now: datetime
         elif lingers_from:
             todo.alarms.append(lingers_from)
     return todo
+
+
+def _finished_at(pod: Json) -> str | None:
+    return dict[str, str](causes.main_state(pod).get("terminated", {})).get("finishedAt")
