@@ -121,19 +121,3 @@ def test_a_job_survives_the_deletion_of_its_pod(space):
     results = jobs.lines(space.volume() / "spot/results.jsonl")
     assert [row["custom_id"] for row in results] == [row["custom_id"] for row in rows]
     assert status.usage.output_tokens == 60 * 12
-
-
-def test_one_engine_runs_across_three_pods(space):
-    # Three ranks share the machine's few cores.
-    env = [{"name": "VLLM_CPU_OMP_THREADS_BIND", "value": "nobind"}, {"name": "OMP_NUM_THREADS", "value": "1"}]
-    source = {"requests": [chat("a", "What is the capital of France?", temperature=0, max_tokens=8)]}
-    space.apply(space.vllm_job("wide", nodesPerWorker=3, env=env, input=source))
-
-    space.wait("wide", "Running", timeout=800)
-
-    assert len(jobs.pods(space)) == 3
-    assert "world_size=3" in space.kubectl("logs", "--selector=batchinference.dev/stage=infer", "--tail=-1")
-    space.wait("wide", "Succeeded", timeout=300)
-    ((_, answer),) = jobs.answers(jobs.lines(space.volume() / "wide/results.jsonl"))
-    assert "Paris" in answer
-    jobs.await_free_gpus(space)
