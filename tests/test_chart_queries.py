@@ -1,6 +1,5 @@
 """The chart's alerts and dashboard, evaluated by Prometheus's own engine over made-up series."""
 
-
 import pytest
 import yaml
 
