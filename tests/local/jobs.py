@@ -1,5 +1,6 @@
 """Runs `batchinference run` as a user would, and looks at what it leaves."""
 
+import glob
 import json
 import os
 import signal
@@ -22,6 +23,11 @@ from harness.minio import Minio
 from local import family
 
 Row = dict[str, Any]
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """Unlike Path.glob, it bears with folders that a running job removes meanwhile."""
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True))]
 
 
 def chat(name: str, text: str | None = None, **fields: Any) -> Row:
@@ -100,7 +106,7 @@ class Job:
         return {key: self.read(key) for key in self.keys()}
 
     def segments(self) -> list[Path]:
-        return sorted(self.out.glob(".batchinference/work/*/segments/*/*"))
+        return matching(self.out, ".batchinference/work/*/segments/*/*")
 
     def stored(self) -> set[str]:
         """The ids in the segments of a folder."""
@@ -181,7 +187,7 @@ class Run:
         """What the running stages say on their progress ports."""
         found = []
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        for file in self._scratch.glob("*/*/port"):
+        for file in matching(self._scratch, "*/*/port"):
             with (
                 suppress(OSError, ValueError),
                 opener.open(f"http://127.0.0.1:{int(file.read_text())}/progress") as got,
