@@ -119,7 +119,7 @@ class Report:
                 engine_version=str(fields.get("engine_version", "")),
                 tokens_per_second=_count(fields.get("tokens_per_second", 0)),
                 rows_per_second=_count(float(fields.get("rows_per_second", 0)) * 1000) / 1000,
-                life=str(fields.get("life", ""))[:40],
+                life=str(fields.get("life", ""))[:600],
                 assembling=fields.get("assembling") is True,
                 fetching=fields.get("fetching") is True,
             ).tidied()

@@ -69,7 +69,8 @@ class Group:
             self._stage.doing(f"Worker {self.slot} waits for {len(missing)} of its {self._task.nodes} pods: {pods}")
             await asyncio.sleep(_POLL_SECONDS)
         self._pods = {rank: member.pod for rank, member in members.items() if member}
-        report.life = uuid.uuid4().hex[:12]
+        # The name lists the members, so that a replacement pod does not join a life that began without it.
+        report.life = " ".join([uuid.uuid4().hex[:8], *(pod[-8:] for pod in self._pods.values())])
 
     async def broken(self) -> Death:
         """For the head: returns when a member is lost or its part of the engine has died."""
@@ -97,7 +98,7 @@ class Group:
                 notes = await asyncio.to_thread(roster.last_notes)
                 if notes.get(self.slot, {}).get("finished") == self._task.job:
                     return Result.DONE
-            if head is None or not head.life or report.fetching:
+            if head is None or report.pod[-8:] not in head.life.split() or report.fetching:
                 report.life, report.problems, report.log_tail = "", [], ""
                 await asyncio.sleep(_POLL_SECONDS * (1 if head else 4))
             elif head.life == report.life:
