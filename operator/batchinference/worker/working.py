@@ -1,6 +1,7 @@
 """The infer stage: one worker, from joining the run to storing its last result."""
 
 import asyncio
+import gc
 import resource
 import shutil
 import signal
@@ -40,6 +41,9 @@ def work(stage: Stage) -> Result:
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Each request in flight is some hundred objects. By default the collector would walk them over and over.
+    gc.freeze()
+    gc.set_threshold(50_000)
     # Not asyncio.run: on the way out it would wait for a thread that hangs on storage.
     loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(24))
