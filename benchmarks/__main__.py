@@ -1,10 +1,12 @@
 """`make bench`, or `make bench ONLY="worker stages"`."""
 
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import cluster, engines, fleet, stages, worker
+from harness.cache import CHECKOUT
 from harness.commands import announce
 
 BENCHMARKS = {
@@ -22,6 +24,8 @@ BENCHMARKS = {
 names = sys.argv[1:] or list(BENCHMARKS)
 if unknown := [name for name in names if name not in BENCHMARKS]:
     sys.exit(f"There is no benchmark {unknown[0]}. Choose from: {' '.join(BENCHMARKS)}.")
+# An installed package has its bytecode, and a checkout may not.
+compileall.compile_dir(CHECKOUT / "operator", quiet=1)
 table = ["| Benchmark | Measure | Target | Measured | Met |", "|---|---|---|---|---|"]
 for name in names:
     announce(f"running {name}")

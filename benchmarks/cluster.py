@@ -45,11 +45,13 @@ def many_resources(_: Path) -> Iterator[Line]:
     """Real resources, Jobs and pods. Two cores cannot run that many pods, so the benchmark plays their kubelet."""
     with _space() as space:
         delays, writes, memory = asyncio.run(_load(space))
-    p95 = quantiles(delays, n=20)[-1]
-    what = f"{_RESOURCES:,} resources, {_UNFINISHED} unfinished: p95 from a pod's change to status"
-    yield Line(what, "1 s", f"{p95:.2f} s", p95 < 1)
-    yield Line("The operator's memory then", "250 MiB", f"{memory:.0f} MiB", memory < 250)
-    yield Line(f"Its writes in {_QUIET_SECONDS} s in which nothing changes, Lease aside", "0", str(writes), writes == 0)
+        p95 = quantiles(delays, n=20)[-1]
+        what = f"{_RESOURCES:,} resources, {_UNFINISHED} unfinished: p95 from a pod's change to status"
+        yield Line(what, "1 s", f"{p95:.2f} s", p95 < 1)
+        yield Line("The operator's memory then", "250 MiB", f"{memory:.0f} MiB", memory < 250)
+        yield Line(
+            f"Its writes in {_QUIET_SECONDS} s in which nothing changes, Lease aside", "0", str(writes), writes == 0
+        )
 
 
 @contextmanager

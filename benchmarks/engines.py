@@ -39,6 +39,7 @@ class Run(NamedTuple):
     startup: float
     work: float  # all the rest, up to the finished output
     cached_tokens: int = 0
+    without_engine: float = 0  # the part of our work that is prepare, stopping the engine, and finalize
 
 
 def shared_prefixes(folder: Path) -> Iterator[Line]:
@@ -87,11 +88,11 @@ def _rows(prompts: list[str], max_tokens: int) -> list[Manifest]:
 
 
 def _compare(what: str, peer: str, ours: list[Run], theirs: list[Run], target: float | None) -> Line:
-    (our_start, our_work, _), (their_start, their_work, _) = (
+    (our_start, our_work, _, stages), (their_start, their_work, *_) = (
         map(median, zip(*runs, strict=True)) for runs in (ours, theirs)
     )
     ratio = their_work / our_work
-    text = f"{ratio:.2f}x: {our_work:.1f} s against {their_work:.1f} s"
+    text = f"{ratio:.2f}x: {our_work:.1f} s ({stages:.1f} s in prepare and finalize) against {their_work:.1f} s"
     text += f"; start-up {our_start:.0f} s against {their_start:.0f} s"
     wanted, met = (f"{target}x", ratio >= target) if target else ("", None)
     return Line(f"Real vLLM, {what}, against {peer}", wanted, text, met)
@@ -111,7 +112,8 @@ def _ours(source: Path) -> Run:
     timeline = succeeded(run_job(_job(source), source.parent))
     startup = timeline.between(Phase.STARTING, Phase.RUNNING)
     whole = timeline.between(Phase.PREPARING, Phase.SUCCEEDED)
-    return Run(startup, whole - startup, timeline.status.usage.cached_tokens)
+    stages = whole - timeline.between(Phase.STARTING, Phase.FINALIZING)
+    return Run(startup, whole - startup, timeline.status.usage.cached_tokens, stages)
 
 
 def _start(command: list[str], output: Path, env: dict[str, str]) -> subprocess.Popen[str]:

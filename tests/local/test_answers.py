@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pyarrow.parquet as pq
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
@@ -115,6 +116,14 @@ def test_the_window_follows_the_engine(job):
     job.check_all_answered(job.run({"slots": 50, "delay": 0.1}))
     # Above what the engine runs at once, and far below what there is to send.
     assert 50 < job.journal.peak <= 200
+
+
+def test_duckdb_reads_results_jsonl(job):
+    job.give([chat("007", "b"), chat("x", "a")])
+    job.check(job.run())
+    table = duckdb.read_json(str(job.out / "results.jsonl"))
+    rows = table.select("custom_id, response.body.choices[1].message.content").fetchall()
+    assert rows == [("007", "re: b"), ("x", "re: a")]
 
 
 def test_a_table_gives_parquet_with_its_own_columns(job):
