@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from batchinference.api.spec import API_VERSION, KIND
 from batchinference.api.status import Phase, Status
-from batchinference.controller.kube import EVENTS, ApiError, Kube, timestamp
+from batchinference.controller.kube import EVENTS, ApiError, Kube
 from batchinference.controller.names import Json
+from batchinference.protocol.text import timestamp
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,6 @@
 """Calls to the API server, with plain JSON in and out."""
 
 from collections.abc import AsyncIterator
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -97,10 +96,6 @@ class Kube:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
-
-
-def timestamp(time: datetime) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _message(body: bytes) -> str:

@@ -14,7 +14,7 @@ from batchinference.controller.acting import Actor
 from batchinference.controller.cache import Cache
 from batchinference.controller.decide import decide, refuse
 from batchinference.controller.events import announce
-from batchinference.controller.kube import EVENTS, JOBS, PODS, RESOURCES, ApiError, Kube, timestamp
+from batchinference.controller.kube import EVENTS, JOBS, PODS, RESOURCES, ApiError, Kube
 from batchinference.controller.memory import Memory
 from batchinference.controller.metrics import Metrics
 from batchinference.controller.names import Json
@@ -24,6 +24,7 @@ from batchinference.controller.settings import Settings
 from batchinference.controller.views import Observation
 from batchinference.protocol.config import PROGRESS_PORT
 from batchinference.protocol.reasons import ProblemError
+from batchinference.protocol.text import timestamp
 
 
 class Reconciler:

@@ -11,6 +11,7 @@ from batchinference.protocol.config import Finalize
 from batchinference.protocol.reasons import Reason
 from batchinference.protocol.report import Result
 from batchinference.protocol.stage import Stage
+from batchinference.protocol.text import timestamp
 from batchinference.storage.outputs import SUMMARY, Outputs
 from batchinference.storage.patience import Patience
 from batchinference.storage.records import FORMAT
@@ -86,7 +87,7 @@ def _summary(stage: Stage, task: Finalize, run: Run) -> dict[str, Any]:
         "warnings": [stage.mask(warning) for warning in run.warnings],
         "gpuSeconds": {state: counts[name] for state, name in GPU_SECONDS.items()},
         **task.details,
-        "completionTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "completionTime": timestamp(datetime.now(UTC)),
         "fingerprint": run.fingerprint,
         "version": __version__,
     }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 
 MASK = "***"
 # Masking shorter values, such as "1" or "true", would garble the text and hide nothing.
@@ -48,3 +49,7 @@ def duration(seconds: float) -> str:
 
 def byte_size(count: int) -> str:
     return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def timestamp(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
