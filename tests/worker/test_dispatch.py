@@ -92,5 +92,16 @@ def test_the_window_settles_a_little_above_twice_what_the_engine_runs(slots):
 def test_the_window_does_not_shrink_for_want_of_work():
     window = Window()
     window.observe(100, 0, rate=1)
-    window.observe(0, 0, rate=0)
+    for _ in range(30):
+        window.observe(0, 0, rate=0)
     assert window.size > 200
+
+
+def test_the_window_holds_between_two_waves_and_follows_a_lasting_fall():
+    window, sizes = Window(), []
+    window.observe(32, 40, rate=0)
+    for _ in range(30):
+        # As vLLM reads while it takes in the next wave's prompts.
+        window.observe(1, 39, rate=0)
+        sizes.append(window.size)
+    assert (sizes[:5], sizes[-1]) == ([72] * 5, 10)
