@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-_JSON = {"Content-Type": "application/json"}
+_ORIGIN = "http://engine"
 _FIGURE = re.compile(
     rb"^vllm:(num_requests_running|num_requests_waiting|prompt_tokens_total|generation_tokens_total"
     rb"|kv_cache_usage_perc)(?:\{.*\})? ([-+.e\d]+)$",
@@ -26,7 +26,13 @@ class Client:
     def __init__(self, socket: Path) -> None:
         # uvicorn closes a connection that has been idle for 5 s. One generation may take any time.
         connector = aiohttp.UnixConnector(str(socket), limit=0, keepalive_timeout=3)
-        self._session = aiohttp.ClientSession("http://engine", connector=connector, timeout=aiohttp.ClientTimeout())
+        # A base URL, a cookie jar and headers given with the request would each be worked through at every request.
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(),
+            headers={"Content-Type": "application/json"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
 
     async def close(self) -> None:
         await self._session.close()
@@ -34,7 +40,7 @@ class Client:
     async def post(self, endpoint: bytes, body: bytes) -> Reply | None:
         """None if the connection failed."""
         try:
-            async with self._session.post(endpoint.decode(), data=body, headers=_JSON) as response:
+            async with self._session.post(_ORIGIN + endpoint.decode(), data=body) as response:
                 return _reply(response.status, response.headers.get("X-Request-Id"), await response.read())
         except (aiohttp.ClientError, OSError):
             return None
@@ -42,7 +48,7 @@ class Client:
     async def get(self, path: str) -> tuple[int, bytes]:
         """The status is 0 if the connection failed."""
         try:
-            async with self._session.get(path) as response:
+            async with self._session.get(_ORIGIN + path) as response:
                 return response.status, await response.read()
         except (aiohttp.ClientError, OSError):
             return 0, b""
