@@ -82,6 +82,12 @@ def test_chunks_shrink_toward_the_end(chunks):
     assert len(found[0]) > 4 * len(found[-2])
 
 
+@pytest.mark.parametrize(("rows", "workers", "last"), [(1000, 1, 8), (9000, 1, 32), (9000, 4, 8)])
+def test_the_last_chunks_are_tiny_only_if_a_workers_share_is_small(chunks, rows, workers, last):
+    found = chunks([{"prompt": f"{row:05d} " + "words " * 20} for row in range(rows)], workers=workers)
+    assert len(found[-2]) == last
+
+
 def test_long_rows_come_first(chunks):
     bodies = [{"prompt": f"{row:03d}", "max_tokens": 2000 if row % 50 == 49 else 16} for row in range(200)]
     assert chunks(bodies)[0] == [[49], [99], [149], [199]]

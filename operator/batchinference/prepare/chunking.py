@@ -12,10 +12,14 @@ from batchinference.storage.records import INVALID, request_line
 from batchinference.storage.state import Chunk
 
 _FEWEST, _MOST = 8, 2000
+# Each chunk costs five storage calls. A large job ends no sooner for chunks below this, a worker's first window.
+_FEWEST_IF_LARGE = 32
+# Large is when that is less than this fraction of a worker's share of the whole.
+_SLIVER = 256
 # A chunk is this fraction of a worker's even share of what is left. One that is ten times slower still ends in time.
 _SHARE = 16
-# spec.workers can be raised after the plan is made.
-_FEWEST_WORKERS = 4
+# spec.workers can be raised after the plan is made. With this, up to 16 workers of one speed still end together.
+_FEWEST_WORKERS = 2
 # About one block of the engine's cache: a cut that parts no more than this beyond the best cut is as good.
 _SLACK = 64
 
@@ -23,8 +27,9 @@ _SLACK = 64
 def cut(survey: Survey, order: str, workers: int, scratch: Path) -> Iterator[tuple[Chunk, bytes]]:
     """Each chunk with its lines. The same survey and arguments always give the same chunks."""
     left = survey.total - survey.invalid
+    fewest = min(max(left // (workers * _SLIVER), _FEWEST), _FEWEST_IF_LARGE)
     for stretch in stretches(survey, order, scratch):
-        for items in _cut(stretch, left, workers):
+        for items in _cut(stretch, left, workers, fewest):
             lines, rows = b"".join([item.lines for item in items]), sum([item.rows for item in items])
             left -= rows
             yield Chunk(rows, zlib.crc32(lines), schemas=any(item.has_schema for item in items)), lines
@@ -37,12 +42,12 @@ def cut(survey: Survey, order: str, workers: int, scratch: Path) -> Iterator[tup
         yield Chunk(len(batch), zlib.crc32(lines), invalid=True), lines
 
 
-def _cut(items: Iterator[Item], left: int, workers: int) -> Iterator[list[Item]]:
+def _cut(items: Iterator[Item], left: int, workers: int, fewest: int) -> Iterator[list[Item]]:
     ahead: list[Item] = []
     while True:
-        target = min(max(left // (max(workers, _FEWEST_WORKERS) * _SHARE), _FEWEST), _MOST)
+        target = min(max(left // (max(workers, _FEWEST_WORKERS) * _SHARE), fewest), _MOST)
         # A group stays whole up to half of a worker's share. Past that the others would idle.
-        limit = min(max(left // (workers * 2), 2 * _FEWEST), 2 * _MOST)
+        limit = min(max(left // (workers * 2), 2 * fewest), 2 * _MOST)
         if not _fill(ahead, items, limit + 1):
             return
         end = _boundary(ahead, target, limit)
