@@ -23,6 +23,7 @@ from batchinference.protocol.report import Report, Result
 _MODULES = {"prepare": "prepare", "preflight": "worker", "infer": "worker", "finalize": "finalize"}
 _GRACE_SECONDS = 30
 _RESTART_SECONDS = 1.0
+POLL_SECONDS = 0.25
 
 
 class Process:
@@ -46,7 +47,7 @@ class Process:
                 start_new_session=True,
             )
 
-    async def watch(self, http: aiohttp.ClientSession) -> None:
+    async def watch(self, http: aiohttp.ClientSession, ended: Callable[[], None]) -> None:
         """Keeps `view` up to date until the process has ended."""
         polling = asyncio.create_task(self._poll(http))
         try:
@@ -56,11 +57,12 @@ class Process:
             polling.cancel()
             await self._stop()
             self._read_end()
+            ended()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def _poll(self, http: aiohttp.ClientSession) -> None:
         while True:
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(POLL_SECONDS)
             report = None
             with suppress(OSError, ValueError):
                 port = int((self._scratch / "port").read_text())
@@ -100,8 +102,10 @@ class Process:
 class LocalJob:
     """Keeps a process running for each index until that index has succeeded."""
 
-    def __init__(self, size: int, start: Callable[[int], Process], http: aiohttp.ClientSession) -> None:
-        self._size, self._start, self._http = size, start, http
+    def __init__(
+        self, size: int, start: Callable[[int], Process], http: aiohttp.ClientSession, ended: Callable[[], None]
+    ) -> None:
+        self._size, self._start, self._http, self._ended = size, start, http, ended
         self._processes: list[Process] = []
         self._watchers: list[asyncio.Task[None]] = []
 
@@ -121,7 +125,7 @@ class LocalJob:
             replaceable = last and last.view.state in (PodState.FAILED, PodState.DISRUPTED)
             if last is None or (replaceable and time.monotonic() - last.ended_at > _RESTART_SECONDS):
                 self._processes.append(self._start(index))
-                self._watchers.append(asyncio.create_task(self._processes[-1].watch(self._http)))
+                self._watchers.append(asyncio.create_task(self._processes[-1].watch(self._http, self._ended)))
 
     async def stop(self) -> None:
         # A task that is cancelled before its first step never runs its clean-up.

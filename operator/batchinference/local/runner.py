@@ -20,8 +20,9 @@ from batchinference.controller.decide import decide
 from batchinference.controller.tasks import pod_count, stage_config
 from batchinference.controller.views import Observation
 from batchinference.local import setting
-from batchinference.local.processes import LocalJob, Process
+from batchinference.local.processes import POLL_SECONDS, LocalJob, Process
 from batchinference.protocol.report import Report
+from batchinference.worker.nudge import Nudge
 
 _REPORT_BYTES = 16_000
 
@@ -36,6 +37,7 @@ class Runner:
         self._resource.spec = setting.on_one_node(resource.spec)
         self._notes = list(setting.warnings(resource.spec))
         self._environments = setting.environments(self._resource.spec)
+        self._news = Nudge()
 
     async def run(self, show: Callable[[Status], None]) -> Status:
         """Until the job settles. A first SIGINT or SIGTERM cancels it, so that the answers so far are written out."""
@@ -48,6 +50,7 @@ class Runner:
 
     def _interrupt(self) -> None:
         self._resource.spec.cancel = True
+        self._news.set()
         # The second ends this process, and its stages end with it.
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().remove_signal_handler(number)
@@ -77,7 +80,7 @@ class Runner:
                         await job.stop()
                     job = self._job(status, scratch, http)
                 job.replenish()
-                await asyncio.sleep(0.05)
+                await self._news.next(POLL_SECONDS)
         finally:
             if job:
                 await job.stop()
@@ -92,4 +95,4 @@ class Runner:
         def start(index: int) -> Process:
             return Process(stage, index, config, self._environments[index], self._logs)
 
-        return LocalJob(pod_count(self._resource.spec, stage), start, http)
+        return LocalJob(pod_count(self._resource.spec, stage), start, http, self._news.set)
