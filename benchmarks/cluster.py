@@ -16,7 +16,7 @@ from batchinference.controller.kube import JOBS, PODS, RESOURCES, Kube
 from batchinference.protocol.report import Report, Result
 from benchmarks.measuring import MIB, Line
 from harness import cache, jobs
-from harness.cluster import select
+from harness.cluster import running
 from harness.manifests import Manifest
 from harness.release import Operator
 from harness.space import Space
@@ -56,9 +56,7 @@ def many_resources(_: Path) -> Iterator[Line]:
 
 @contextmanager
 def _space() -> Iterator[Space]:
-    cluster = select()
-    cluster.up()
-    with cache.locked("cluster-use"):
+    with running() as cluster, cache.locked("cluster-use"):
         operator = Operator(cluster)
         operator.ensure()
         operator.delete_pod()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from batchinference.api.spec import BatchInference
 from batchinference.api.status import Phase, Status
 from benchmarks import ray_peer
-from benchmarks.measuring import Line, abba, child_processes, job, run_job, succeeded, write_rows
+from benchmarks.measuring import Line, abba, child_processes, job, run_job, spread, succeeded, write_rows
 from harness import cache, tools
 from harness.commands import run
 from harness.manifests import Manifest, chat
@@ -61,7 +61,7 @@ def shared_prefixes(folder: Path) -> Iterator[Line]:
 def unrelated(folder: Path) -> Iterator[Line]:
     source = _unrelated_rows(folder)
     with cache.locked(tools.ENGINE_LOCK):
-        ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source))
+        ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source), rounds=2)
     yield _compare("no shared prefixes", "`run-batch`", ours, theirs, 0.98)
 
 
@@ -92,7 +92,8 @@ def _compare(what: str, peer: str, ours: list[Run], theirs: list[Run], target: f
         map(median, zip(*runs, strict=True)) for runs in (ours, theirs)
     )
     ratio = their_work / our_work
-    text = f"{ratio:.2f}x: {our_work:.1f} s ({stages:.1f} s in prepare and finalize) against {their_work:.1f} s"
+    our_runs, their_runs = (spread([each.work for each in runs], "s") for runs in (ours, theirs))
+    text = f"{ratio:.2f}x: {our_runs}, with {stages:.1f} s of prepare and finalize, against {their_runs}"
     text += f"; start-up {our_start:.0f} s against {their_start:.0f} s"
     wanted, met = (f"{target}x", ratio >= target) if target else ("", None)
     return Line(f"Real vLLM, {what}, against {peer}", wanted, text, met)
@@ -110,10 +111,9 @@ def _job(source: Path) -> BatchInference:
 def _ours(source: Path) -> Run:
     """Prepare and finalize count as work."""
     timeline = succeeded(run_job(_job(source), source.parent))
-    startup = timeline.between(Phase.STARTING, Phase.RUNNING)
-    whole = timeline.between(Phase.PREPARING, Phase.SUCCEEDED)
-    stages = whole - timeline.between(Phase.STARTING, Phase.FINALIZING)
-    return Run(startup, whole - startup, timeline.status.usage.cached_tokens, stages)
+    infer = timeline.between(Phase.STARTING, Phase.FINALIZING)
+    stages = timeline.between(Phase.PREPARING, Phase.SUCCEEDED) - infer
+    return Run(infer - timeline.working, timeline.working + stages, timeline.status.usage.cached_tokens, stages)
 
 
 def _start(command: list[str], output: Path, env: dict[str, str]) -> subprocess.Popen[str]:

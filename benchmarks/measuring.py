@@ -4,9 +4,11 @@ import asyncio
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
+from threading import Event, Thread
 from typing import Any, NamedTuple, TypeVar
 
 from batchinference.api import manifest
@@ -17,6 +19,7 @@ from harness.manifests import Manifest, chat, merged
 
 T = TypeVar("T")
 MIB = 1 << 20
+READY = "Application startup complete"
 
 
 class Line(NamedTuple):
@@ -26,11 +29,17 @@ class Line(NamedTuple):
     met: bool | None = None
 
 
-def abba(*contenders: Callable[[], T]) -> list[list[T]]:
-    """Runs each twice, there and back, so that a machine that drifts favours none."""
-    there = [contender() for contender in contenders]
-    back = [contender() for contender in reversed(contenders)]
-    return [list(pair) for pair in zip(there, reversed(back), strict=True)]
+def abba(*contenders: Callable[[], T], rounds: int = 1) -> list[list[T]]:
+    """Runs each twice a round, there and back, so that a machine that drifts favours none."""
+    runs: dict[Callable[[], T], list[T]] = {contender: [] for contender in contenders}
+    for contender in [*contenders, *reversed(contenders)] * rounds:
+        runs[contender].append(contender())
+    return list(runs.values())
+
+
+def spread(values: Collection[float], unit: str, digits: int = 1) -> str:
+    """The median, with the least and the most."""
+    return f"{median(values):.{digits}f} {unit} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def write_rows(path: Path, rows: Iterable[Manifest]) -> Path:
@@ -65,19 +74,34 @@ class Timeline:
     status: Status = field(default_factory=Status)
     # When each phase was first seen.
     at: dict[Phase, float] = field(default_factory=dict)
+    # When the first worker's engine said that it was ready, as for a peer. The phase follows only at the next poll.
+    ready: float | None = None
+
+    @property
+    def working(self) -> float:
+        assert self.ready
+        return self.at[Phase.FINALIZING] - self.ready
 
     def between(self, first: Phase, last: Phase) -> float:
         return self.at[last] - self.at[first]
 
 
 def run_job(resource: BatchInference, folder: Path, each: Callable[[Status], None] = lambda _: None) -> Timeline:
-    timeline = Timeline()
+    timeline, log, over = Timeline(), folder / "infer-0.log", Event()
+    log.write_bytes(b"")
+
+    def note_ready() -> None:
+        while not timeline.ready and not over.wait(0.02):
+            if READY.encode() in log.read_bytes():
+                timeline.ready = time.monotonic()
 
     def show(status: Status) -> None:
         timeline.at.setdefault(status.phase, time.monotonic())
         each(status)
 
+    Thread(target=note_ready, daemon=True).start()
     timeline.status = asyncio.run(Runner(resource, folder, folder).run(show))
+    over.set()
     return timeline
 
 

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from batchinference.api.spec import BatchInference
@@ -18,7 +19,7 @@ from batchinference.protocol.config import Location
 from batchinference.storage.patience import Patience
 from batchinference.storage.records import reply_records
 from batchinference.storage.state import State
-from benchmarks.measuring import Line, job, write_plain_rows
+from benchmarks.measuring import Line, job, spread, write_plain_rows
 
 _MESSAGE = {"role": "assistant", "content": "A sentence of an answer. " * 6, "tool_calls": [], "reasoning": None}
 REPLY = {
@@ -37,14 +38,17 @@ class Cost(NamedTuple):
 
 
 def prepare_and_finalize(folder: Path) -> Iterator[Line]:
-    small, floor = _measure(folder / "small", 1_000_000)
-    ratio = small.seconds / floor
-    text = f"{ratio:.1f}x: {small.seconds:.1f} s against {floor:.1f} s; {small.mib:.0f} MiB"
+    # The large run takes too long to repeat, so the small ones stand on both sides of it.
+    runs = [_measure(folder / "job", millions * 1_000_000) for millions in (1, 1, 10, 1, 1)]
+    large, large_floor = runs.pop(2)
+    costs, floors = zip(*runs, strict=True)
+    times, mib = [cost.seconds for cost in costs], max(cost.mib for cost in costs)
+    ratio = median(times) / median(floors)
+    text = f"{ratio:.1f}x: {spread(times, 's')} against {spread(floors, 's')}; {mib:.0f} MiB"
     what = "Prepare plus finalize, 1 million rows, against `json.loads` over input and results"
-    yield Line(what, "6x; under 1 GiB", text, ratio <= 6 and small.mib < 1024)
-    large, _ = _measure(folder / "large", 10_000_000)
-    ratio = large.seconds / small.seconds
-    text = f"{ratio:.1f}x: {large.seconds:.0f} s; {large.mib:.0f} MiB"
+    yield Line(what, "6x; under 1 GiB", text, ratio <= 6 and mib < 1024)
+    ratio = large.seconds / median(times)
+    text = f"{ratio:.1f}x: {large.seconds:.0f} s, where `json.loads` takes {large_floor:.0f} s; {large.mib:.0f} MiB"
     yield Line(
         "The same at 10 million rows, against 1 million", "12x; under 1 GiB", text, ratio < 12 and large.mib < 1024
     )

@@ -14,8 +14,8 @@ from statistics import median
 import aiohttp
 
 import scripted
-from batchinference.api.status import Phase, Status
-from benchmarks.measuring import Line, abba, child_processes, job, run_job, succeeded, write_plain_rows
+from batchinference.api.status import Status
+from benchmarks.measuring import READY, Line, abba, child_processes, job, run_job, spread, succeeded, write_plain_rows
 from harness.commands import until
 
 _ROWS = 50_000
@@ -23,12 +23,11 @@ _ROWS = 50_000
 
 def instant_engine(folder: Path) -> Iterator[Line]:
     source = write_plain_rows(folder / "in.jsonl", _ROWS)
-    ours, bare = abba(lambda: _worker(source), lambda: (_bare_loop(source), 0.0))
-    seconds, floor = (median(seconds for seconds, _ in runs) for runs in (ours, bare))
-    text = f"{floor / seconds:.2f}x: {_ROWS / seconds:.0f} rows/s against {_ROWS / floor:.0f}"
-    yield Line(
-        "One worker, an engine that answers at once, against a bare aiohttp loop", "0.6x", text, floor / seconds >= 0.6
-    )
+    ours, bare = abba(lambda: _worker(source), lambda: (_bare_loop(source), 0.0), rounds=4)
+    our_rates, bare_rates = ([_ROWS / seconds for seconds, _ in runs] for runs in (ours, bare))
+    ratio = median(our_rates) / median(bare_rates)
+    text = f"{ratio:.2f}x: {spread(our_rates, 'rows/s', 0)} against {spread(bare_rates, 'rows/s', 0)}"
+    yield Line("One worker, an engine that answers at once, against a bare aiohttp loop", "0.6x", text, ratio >= 0.6)
     small, large = max(peak for _, peak in ours), _worker(write_plain_rows(source, 10 * _ROWS))[1]
     text = f"{small:.0f} MiB at {_ROWS:,} rows, {large:.0f} MiB at {10 * _ROWS:,}"
     yield Line("Its peak memory", "under 200 MiB, the same at ten times the rows", text, large < min(200, 1.25 * small))
@@ -38,7 +37,7 @@ def uneven_workers(folder: Path) -> Iterator[Line]:
     rows, slots, delay = 10_000, 8, 0.1
     env = scripted.environment(slots=slots, delay=delay, by_worker={"3": {"delay": 10 * delay}})
     resource = job(write_plain_rows(folder / "in.jsonl", rows), env, workers=4)
-    seconds = succeeded(run_job(resource, folder)).between(Phase.RUNNING, Phase.FINALIZING)
+    seconds = succeeded(run_job(resource, folder)).working
     ideal = rows / (3.1 * slots / delay)
     text = f"{seconds / ideal:.2f}x: {seconds:.1f} s against {ideal:.1f} s"
     yield Line("Four workers, one ten times slower, against the ideal time", "1.15x", text, seconds <= 1.15 * ideal)
@@ -54,7 +53,7 @@ def _worker(source: Path) -> tuple[float, float]:
                 peaks.extend(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())))
 
     timeline = succeeded(run_job(job(source, scripted.environment()), source.parent, note_peak))
-    return timeline.between(Phase.RUNNING, Phase.FINALIZING), max(peaks) / 1024
+    return timeline.working, max(peaks) / 1024
 
 
 def _bare_loop(source: Path) -> float:
@@ -79,7 +78,7 @@ def _bare_loop(source: Path) -> float:
     command, env = ["vllm", "serve", "scripted", f"--uds={socket}"], os.environ | scripted.environment()
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as engine:
         try:
-            until(lambda: engine.stdout and "startup complete" in engine.stdout.readline(), "the scripted engine")
+            until(lambda: engine.stdout and READY in engine.stdout.readline(), "the scripted engine")
             return asyncio.run(loop())
         finally:
             engine.kill()
