@@ -130,6 +130,7 @@ PASSING = {
     Reason.ENGINE_CRASHED: {
         "torch.AcceleratorError: CUDA error: uncorrectable ECC error encountered": "spec.nodeSelector",
         "torch.AcceleratorError: CUDA error: CUDA-capable device(s) is/are busy or unavailable": "faulty or busy",
+        "RuntimeError: CUDA error: no CUDA-capable device is detected": "faulty or busy",
         "RuntimeError: NCCL error: unhandled system error (run with NCCL_DEBUG=INFO for details)": "lost touch",
         "httpx.ConnectError: [Errno -3] Temporary failure in name resolution": "name resolution",
         "ZeroDivisionError: division by zero": "vLLM failed to start: ZeroDivisionError: division by zero",

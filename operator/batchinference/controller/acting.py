@@ -75,7 +75,7 @@ class Actor:
         except ApiError as error:
             if error.status == 409:
                 self._cache.put(JOBS, await self._kube.call("GET", JOBS.at(job)))
-            elif error.status == 0 or error.status in (401, 429):
+            elif error.unheard:
                 raise
             else:
                 memory.refusal = job["metadata"]["name"], _refusal(error)
@@ -89,7 +89,7 @@ class Actor:
                 change = {"spec": {"completions": size, "parallelism": size}}
                 return self._cache.put(JOBS, await self._kube.call("PATCH", JOBS.at(job), change))
             except ApiError as error:
-                if not 400 <= error.status < 500 or error.status in (401, 429):
+                if error.unheard or error.status >= 500:
                     raise
         memory.unchangeable = job["metadata"]["name"]
         return self._wake(job["metadata"]["labels"][names.UID])

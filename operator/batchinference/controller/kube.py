@@ -43,6 +43,11 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def unheard(self) -> bool:
+        """Nobody looked at the request: the server is away or busy, or our token is being renewed."""
+        return self.status in (0, 401, 429)
+
 
 class Kube:
     def __init__(self, client: ApiClient) -> None:

@@ -13,7 +13,7 @@ _IDLE_SHARE = 0.9
 @rule(
     r"uncorrectable (?:ECC|NVLink) error|fallen off the bus|GPU is lost|busy or unavailable|CUDA unknown error",
     r"system not yet initialized|No CUDA GPUs are available|CUDA driver initialization failed|NVMLError_\w+",
-    r"Driver/library version mismatch|Error in memory profiling",
+    r"no CUDA-capable device is detected|Driver/library version mismatch|Error in memory profiling",
 )
 def _bad_gpu(seen: Evidence) -> Problem:
     return Problem(Reason.ENGINE_CRASHED, f"The node's GPU is faulty or busy: {seen.quote()}", _NODE_HINT, passing=True)
