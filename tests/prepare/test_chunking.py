@@ -88,9 +88,34 @@ def test_the_last_chunks_are_tiny_only_if_a_workers_share_is_small(chunks, rows,
     assert len(found[-2]) == last
 
 
-def test_long_rows_come_first(chunks):
-    bodies = [{"prompt": f"{row:03d}", "max_tokens": 2000 if row % 50 == 49 else 16} for row in range(200)]
+@pytest.mark.parametrize("limit", [{"max_tokens": 2000}, {}], ids=["high", "none"])
+@pytest.mark.parametrize("shared", ["", document(0)], ids=["unrelated", "one prefix"])
+def test_long_rows_come_first(chunks, limit, shared):
+    limits = [limit if row % 50 == 49 else {"max_tokens": 16} for row in range(200)]
+    bodies = [{"messages": [user(f"{shared}{row:03d}")], **limits[row]} for row in range(200)]
     assert chunks(bodies)[0] == [[49], [99], [149], [199]]
+
+
+def test_long_rows_are_shared_out_however_many_short_ones_follow(chunks):
+    bodies = [{"prompt": f"{row:05d}", "max_tokens": 16 if row % 100 else 2000} for row in range(6400)]
+    long = [sum(row % 100 == 0 for (row,) in chunk) for chunk in chunks(bodies)]
+    assert long[:9] == [8] * 8 + [0]
+
+
+def test_a_long_row_takes_along_those_that_share_its_document(chunks):
+    asks = [(group, ask) for ask in ("Label", "Rate", "Sum up") for group in range(40)]
+    bodies = [
+        {"messages": [SYSTEM, user(document(group) + ask)], "max_tokens": 256 if (ask, group % 4) == ("Rate", 3) else 8}
+        for group, ask in asks
+    ]
+    order = [group for group, _ in groupby(asks[row][0] for chunk in chunks(bodies) for (row,) in chunk)]
+    assert (sorted(order[:10]), sorted(order)) == (list(range(3, 40, 4)), list(range(40)))
+
+
+@pytest.mark.parametrize("order", ["prefix", "file"])
+def test_repeats_do_not_count_as_work_to_share(chunks, order):
+    bodies = [{"prompt": f"{row % 64:02d}", "temperature": 0, "max_tokens": 16} for row in range(6400)]
+    assert [len(chunk) for chunk in chunks(bodies, order)] == [8] * 8
 
 
 def test_file_order_is_kept_and_still_merges_repeats(chunks):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 
-from batchinference.prepare.ordering import MOST_BYTES, Item, stretches
+from batchinference.prepare.ordering import MOST_BYTES, Item, Stretch, fill, group_width, stretches
 from batchinference.prepare.survey import Survey
 from batchinference.storage.records import INVALID, request_line
 from batchinference.storage.state import Chunk
@@ -20,57 +20,45 @@ _SLIVER = 256
 _SHARE = 16
 # spec.workers can be raised after the plan is made. With this, up to 16 workers of one speed still end together.
 _FEWEST_WORKERS = 2
-# About one block of the engine's cache: a cut that parts no more than this beyond the best cut is as good.
-_SLACK = 64
 
 
 def cut(survey: Survey, order: str, workers: int, scratch: Path) -> Iterator[tuple[Chunk, bytes]]:
     """Each chunk with its lines. The same survey and arguments always give the same chunks."""
-    left = survey.total - survey.invalid
-    fewest = min(max(left // (workers * _SLIVER), _FEWEST), _FEWEST_IF_LARGE)
     for stretch in stretches(survey, order, scratch):
-        for items in _cut(stretch, left, workers, fewest):
+        for items in _cut(stretch, workers):
             lines, rows = b"".join([item.lines for item in items]), sum([item.rows for item in items])
-            left -= rows
             yield Chunk(rows, zlib.crc32(lines), schemas=any(item.has_schema for item in items)), lines
     invalid = (
         Item(b"", request_line(row, custom_id, INVALID, b"", message), 1, len(message), False)
         for row, custom_id, message in survey.invalid_rows()
     )
-    while batch := _fill([], invalid, _MOST):
+    while batch := fill([], invalid, _MOST):
         lines = b"".join(item.lines for item in batch)
         yield Chunk(len(batch), zlib.crc32(lines), invalid=True), lines
 
 
-def _cut(items: Iterator[Item], left: int, workers: int, fewest: int) -> Iterator[list[Item]]:
+def _cut(stretch: Stretch, workers: int) -> Iterator[list[Item]]:
+    """Sizes are in calls: a row that repeats another is no work."""
+    left, items = stretch
+    fewest = min(max(left // (workers * _SLIVER), _FEWEST), _FEWEST_IF_LARGE)
     ahead: list[Item] = []
     while True:
         target = min(max(left // (max(workers, _FEWEST_WORKERS) * _SHARE), fewest), _MOST)
         # A group stays whole up to half of a worker's share. Past that the others would idle.
         limit = min(max(left // (workers * 2), 2 * fewest), 2 * _MOST)
-        if not _fill(ahead, items, limit + 1):
+        if not fill(ahead, items, limit + 1):
             return
         end = _boundary(ahead, target, limit)
         chunk, ahead = ahead[:end], ahead[end:]
-        left -= sum([item.rows for item in chunk])
+        left -= len(chunk)
         yield chunk
-
-
-def _fill(ahead: list[Item], items: Iterator[Item], count: int) -> list[Item]:
-    size = sum([item.size for item in ahead])
-    while len(ahead) < count and size <= MOST_BYTES and (item := next(items, None)):
-        ahead.append(item)
-        size += item.size
-    return ahead
 
 
 def _boundary(ahead: list[Item], target: int, limit: int) -> int:
     """Near `target`, and between two groups if one ends within `limit`."""
     limit = min(limit, max(bisect_right([*accumulate([item.size for item in ahead])], MOST_BYTES), 1))
     target = min(target, limit)
-    # The keys are sorted, so what the first and the last share, all share. A group shares more than that.
-    first, last = ahead[0].key, ahead[-1].key
-    width = bisect_left(range(len(first)), True, key=lambda n: first[: n + 1] != last[: n + 1]) + _SLACK
+    width = group_width(ahead)
     group = ahead[target - 1].key[:width]
     end = bisect_right(ahead, group, key=lambda item: item.key[:width])
     return end if end <= limit else bisect_left(ahead, group, key=lambda item: item.key[:width]) or target

@@ -1,7 +1,9 @@
 """Puts the requests in the order of work, with identical deterministic ones merged."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,10 @@ from batchinference.storage.sorting import Sorter
 MOST_BYTES = 16 << 20
 # A row that may run this many times longer than the usual one starts early, so that it does not end the job alone.
 _LONG = 4
+# It takes its group along, found among this many neighbours. A larger group can bear to have its prefix computed twice.
+_BLOCK = 256
+# About one block of the engine's cache: a cut that parts no more than this beyond the best cut is as good.
+_SLACK = 64
 _EMBEDDINGS = EMBEDDINGS.encode()
 _EMBEDDING_BYTES, _UNLIMITED_TOKENS, _BYTES_A_TOKEN = 32 << 10, 1024, 4
 
@@ -26,54 +32,98 @@ class Item(NamedTuple):
     rows: int
     size: int  # a guess at the bytes of the request and its answers
     has_schema: bool
+    max_tokens: int = 0  # 0 if it has no limit
 
 
-def stretches(survey: Survey, order: str, scratch: Path) -> Iterator[Iterator[Item]]:
-    """The stretches of work, first to last. No chunk spans two."""
+class Stretch(NamedTuple):
+    """A part of the work that is shared out by itself."""
+
+    calls: int
+    items: Iterator[Item]
+
+
+def stretches(survey: Survey, order: str, scratch: Path) -> Iterator[Stretch]:
+    """First to last. No chunk spans two."""
     if order == "file":
         yield _by_row(_merged(survey.requests()), scratch)
         return
-    long = _LONG * _median(survey.max_tokens)
-    if not long or max(survey.max_tokens) < long:
-        yield _merged(survey.requests())
+    limits = Counter({tokens or inf: rows for tokens, rows in survey.max_tokens.items()})
+    long = _LONG * _median(limits)
+    if long == inf or max(limits) < long:
+        yield Stretch(sum(1 for _ in _merged(survey.requests())), _merged(survey.requests()))
         return
-    yield _merged(fields for fields in survey.requests() if int(fields[5]) >= long)
-    yield _merged(fields for fields in survey.requests() if int(fields[5]) < long)
+
+    def groups(early: bool) -> Iterator[Item]:
+        for group in _groups(_merged(survey.requests())):
+            if any((item.max_tokens or inf) >= long for item in group) == early:
+                yield from group
+
+    for early in (True, False):
+        yield Stretch(sum(1 for _ in groups(early)), groups(early))
 
 
-def _median(counts: Counter[int]) -> int:
+def fill(ahead: list[Item], items: Iterator[Item], count: int) -> list[Item]:
+    """Moves items to `ahead`, until it has `count` of them or is too large."""
+    size = sum([item.size for item in ahead])
+    while len(ahead) < count and size <= MOST_BYTES and (item := next(items, None)):
+        ahead.append(item)
+        size += item.size
+    return ahead
+
+
+def group_width(items: list[Item]) -> int:
+    """Those of the items whose keys agree this far are a group."""
+    # The keys are sorted, so what the first and the last share, all share. A group shares more than that.
+    first, last = items[0].key, items[-1].key
+    return bisect_left(range(len(first)), True, key=lambda n: first[: n + 1] != last[: n + 1]) + _SLACK
+
+
+def _groups(items: Iterator[Item]) -> Iterator[list[Item]]:
+    while block := fill([], items, _BLOCK):
+        width, start = group_width(block), 0
+        for end in range(1, len(block) + 1):
+            if end == len(block) or block[end].key[:width] != block[start].key[:width]:
+                yield block[start:end]
+                start = end
+
+
+def _median(counts: Counter[float]) -> float:
     left = counts.total() / 2
     for value in sorted(counts):
         left -= counts[value]
         if left <= 0:
             return value
-    return 0
+    return inf
 
 
 def _merged(requests: Iterable[list[bytes]]) -> Iterator[Item]:
     lines: list[bytes] = []
-    last_endpoint = last_body = last_traits = b""
-    size = 0
+    key, size, has_schema, limit = b"", 0, False, 0
     for endpoint, body, row, custom_id, traits, max_tokens in requests:
-        if body == last_body and endpoint == last_endpoint and DETERMINISTIC in traits and size < MOST_BYTES:
+        if DETERMINISTIC in traits and size < MOST_BYTES and endpoint + body == key:
             lines.append(request_line(int(row), custom_id, b"", b"", b""))
         else:
             if lines:
-                yield Item(last_endpoint + last_body, b"".join(lines), len(lines), size, HAS_SCHEMA in last_traits)
-            lines, size = [request_line(int(row), custom_id, endpoint, traits, body)], len(body)
-            last_endpoint, last_body, last_traits = endpoint, body, traits
-        size += _EMBEDDING_BYTES if endpoint == _EMBEDDINGS else (int(max_tokens) or _UNLIMITED_TOKENS) * _BYTES_A_TOKEN
+                yield Item(key, b"".join(lines), len(lines), size, has_schema, limit)
+            lines = [request_line(int(row), custom_id, endpoint, traits, body)]
+            key, size, has_schema, limit = endpoint + body, len(body), HAS_SCHEMA in traits, int(max_tokens)
+        size += _EMBEDDING_BYTES if endpoint == _EMBEDDINGS else (limit or _UNLIMITED_TOKENS) * _BYTES_A_TOKEN
     if lines:
-        yield Item(last_endpoint + last_body, b"".join(lines), len(lines), size, HAS_SCHEMA in last_traits)
+        yield Item(key, b"".join(lines), len(lines), size, has_schema, limit)
 
 
-def _by_row(items: Iterable[Item], scratch: Path) -> Iterator[Item]:
-    sorter = Sorter(scratch)
+def _by_row(items: Iterable[Item], scratch: Path) -> Stretch:
+    sorter, calls = Sorter(scratch), 0
     for item in items:
         row = int(item.lines[: item.lines.index(b"\t")])
         lines = item.lines.replace(b"\n", b"\r")
         sorter.add(b"%012d %d %d %d %b\n" % (row, item.rows, item.size, item.has_schema, lines))
-    for line in sorter:
-        key, rows, size, has_schema, lines = line[:-1].split(b" ", 4)
-        yield Item(key, lines.replace(b"\r", b"\n"), int(rows), int(size), has_schema == b"1")
-    sorter.close()
+        calls += 1
+
+    def read() -> Iterator[Item]:
+        for line in sorter:
+            key, rows, size, has_schema, lines = line[:-1].split(b" ", 4)
+            yield Item(key, lines.replace(b"\r", b"\n"), int(rows), int(size), has_schema == b"1")
+        sorter.close()
+
+    return Stretch(calls, read())
