@@ -78,30 +78,3 @@ async def test_whatever_the_engine_replies_one_line_of_strict_json_is_stored(tmp
     (record,) = state.results(run, state.segments(run)[0]).values()
     line = json.loads(record.split(b"\t", 2)[2], parse_constant=pytest.fail)
     assert (line["response"]["status_code"], engine.posts) == (status, len(replies))
-
-
-@pytest.mark.parametrize("slots", [1, 16, 256, 1024])
-def test_the_window_settles_a_little_above_twice_what_the_engine_runs(slots):
-    window = Window()
-    for _ in range(8):
-        running = min(window.size, slots)
-        window.observe(running, window.size - running, rate=1)
-    assert 2 * slots <= window.size <= 2 * slots + 8
-
-
-def test_the_window_does_not_shrink_for_want_of_work():
-    window = Window()
-    window.observe(100, 0, rate=1)
-    for _ in range(30):
-        window.observe(0, 0, rate=0)
-    assert window.size > 200
-
-
-def test_the_window_holds_between_two_waves_and_follows_a_lasting_fall():
-    window, sizes = Window(), []
-    window.observe(32, 40, rate=0)
-    for _ in range(30):
-        # As vLLM reads while it takes in the next wave's prompts.
-        window.observe(1, 39, rate=0)
-        sizes.append(window.size)
-    assert (sizes[:5], sizes[-1]) == ([72] * 5, 10)

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from math import inf
 
 import pytest
 
@@ -45,6 +46,18 @@ def team(tmp_path):
 
 def take_all(share):
     return [load.chunk for loads in iter(lambda: share.take(2), []) for load in loads]
+
+
+def test_a_worker_knows_its_share_of_what_is_left_once_it_has_company(tmp_path):
+    team = Team(tmp_path, chunks=10)
+    first, rows = team.join(0), team.state.plan(team.run).chunks[0].rows
+    first.take(rows)
+    assert first.left == inf
+    second = team.join(1)
+    team.live(BEAT_SECONDS, second, first)
+    second.take(rows)
+    first.take(rows)
+    assert first.left == 7 * rows / 2
 
 
 def test_workers_that_ask_together_get_each_chunk_once(tmp_path):

@@ -35,6 +35,10 @@ class Claims:
     def exhausted(self) -> bool:
         return not self._free
 
+    @property
+    def free_rows(self) -> int:
+        return sum(self._plan.chunks[number].rows for number in self._free)
+
     def refresh(self) -> None:
         """Learns which chunks the others have claimed."""
         if self._free:

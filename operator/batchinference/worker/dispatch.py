@@ -38,7 +38,7 @@ class Dispatch:
         self.replies = 0
 
     def resize(self, running: float, waiting: float, rate: float) -> bool:
-        grew = self.window.observe(running, waiting, rate)
+        grew = self.window.observe(running, waiting, rate, len(self.in_flight), self._share.left)
         self.feed.keep_ahead(self.window.ahead)
         self._wake.set()
         return grew

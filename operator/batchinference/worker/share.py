@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from math import inf
 from typing import Any, NamedTuple
 
 from batchinference.protocol.report import Result
@@ -30,6 +31,8 @@ class Share:
         self._buried: set[Member] = set()  # the dead who hold nothing any more
         self._checked_at = clock()
         self._segments = iter(range(1, 10**9))
+        # Its even share of the unclaimed rows when it last took some. Alone, it need leave nothing for others.
+        self.left = inf
 
     def beat(self, notes: dict[str, Any]) -> None:
         self._check_run()
@@ -47,8 +50,10 @@ class Share:
         self._check_run_after_pause()
         chunks = self._take_over()
         self._begun.update(chunks)
+        rivals = max(self._roster.present() - 1, 0)
         while not chunks and not self._claims.exhausted:
-            chunks = self._claims.claim(rows, rivals=max(self._roster.present() - 1, 0))
+            chunks = self._claims.claim(rows, rivals)
+        self.left = self._claims.free_rows / (rivals + 1) if rivals else inf
         self._mine.update(chunks)
         return list(in_parallel(self._load, chunks, 12))
 

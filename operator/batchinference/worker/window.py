@@ -1,6 +1,7 @@
 """How many requests to keep in flight, judged from the engine's own queue."""
 
 from collections import deque
+from math import inf
 
 _FIRST, _MOST = 32, 4096
 _SPARE = 8
@@ -8,19 +9,27 @@ _SPARE = 8
 _LOOKS = 10
 # Work that ends within one step, as embeddings do, hardly shows in the engine's gauges. Its rate stands in for them.
 _RATE_SECONDS, _MOST_BY_RATE = 0.25, 512
+# Nothing takes work from a live worker. So near the end it holds only this part of its usual reserve.
+_LEAN = 0.25
 
 
 class Window:
     def __init__(self) -> None:
         self.size = _FIRST
-        self._rate = 0.0
+        self._rate, self._reserve = 0.0, 1.0
         self._running: deque[float] = deque(maxlen=_LOOKS)
 
-    def observe(self, running: float, waiting: float, rate: float) -> bool:
-        """Says whether the window grew. It aims at a full batch running, and as many again waiting to step in."""
+    def observe(self, running: float, waiting: float, rate: float, in_flight: int, left: float = inf) -> bool:
+        """Says whether the window grew. It aims at a full batch running, and as many again waiting to step in.
+
+        `left` is this worker's even share of the rows that nobody has claimed.
+        """
         before, self._rate = self.size, rate
-        self._running.append(running)
-        target = int(min(max(2 * max(self._running) + _SPARE, min(rate * _RATE_SECONDS, _MOST_BY_RATE)), _MOST))
+        # The gauges count sequences, and a request with `n` or with a list of prompts has several.
+        self._running.append(running / max((running + waiting) / max(in_flight, 1), 1))
+        batch = max(self._running)
+        self._reserve = _LEAN if left < 2 * batch else 1
+        target = int(min(max(batch * (1 + self._reserve) + _SPARE, min(rate * _RATE_SECONDS, _MOST_BY_RATE)), _MOST))
         # With nobody waiting, a low count of running requests only shows that we sent few.
         self.size = target if waiting else max(target, self.size)
         return self.size > before
@@ -28,4 +37,4 @@ class Window:
     @property
     def ahead(self) -> int:
         """Requests to keep ready behind the window: enough to cover the time that fetching a chunk takes."""
-        return max(self.size // 2, int(self._rate))
+        return int(max(self.size / 2 * self._reserve, self._rate))
