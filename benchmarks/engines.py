@@ -59,14 +59,18 @@ def shared_prefixes(folder: Path) -> Iterator[Line]:
 
 
 def unrelated(folder: Path) -> Iterator[Line]:
-    source = _unrelated_rows(folder)
+    source = write_rows(folder / "in.jsonl", _rows(_unrelated_prompts(), max_tokens=48))
     with cache.locked(tools.ENGINE_LOCK):
         ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source), rounds=2)
     yield _compare("no shared prefixes", "`run-batch`", ours, theirs, 0.98)
 
 
 def killed_halfway(folder: Path) -> Iterator[Line]:
-    source = _unrelated_rows(folder)
+    rows, chance = _rows(_unrelated_prompts(), max_tokens=48), random.Random(3)
+    # Rows of one length would end together, as whole chunks, which are stored at once.
+    for row in rows:
+        row["body"]["max_tokens"] = chance.randint(8, 88)
+    source = write_rows(folder / "in.jsonl", rows)
     with cache.locked(tools.ENGINE_LOCK):
         ours, theirs = _kill_ours(source), _kill_theirs(source)
     text = "; ".join(
@@ -76,10 +80,9 @@ def killed_halfway(folder: Path) -> Iterator[Line]:
     yield Line(f"Computed again after SIGKILL halfway, besides up to {SEQUENCES} rows in the engine", "", text)
 
 
-def _unrelated_rows(folder: Path) -> Path:
+def _unrelated_prompts() -> list[str]:
     chance = random.Random(2)
-    prompts = [f"{number}: tell a story of " + " ".join(chance.choices(WORDS, k=12)) for number in range(ROWS)]
-    return write_rows(folder / "in.jsonl", _rows(prompts, max_tokens=48))
+    return [f"{number}: tell a story of " + " ".join(chance.choices(WORDS, k=12)) for number in range(ROWS)]
 
 
 def _rows(prompts: list[str], max_tokens: int) -> list[Manifest]:
@@ -154,7 +157,7 @@ def _ray(source: Path) -> Run:
     engine = {"dtype": "float32", "enforce_eager": True, "max_model_len": 1024, "max_num_seqs": SEQUENCES}
     engine |= {"num_gpu_blocks_override": BLOCKS, "block_size": BLOCK}
     command, env = ray_peer.command(source, output, engine)
-    return _time_peer(_start(command, output, env), "init engine (", output)
+    return _time_peer(_start(command, output, env), "Max pending requests is set to", output)
 
 
 def _kill_theirs(source: Path) -> tuple[int, int]:
@@ -164,6 +167,8 @@ def _kill_theirs(source: Path) -> tuple[int, int]:
             if (found := re.search(rf"(\d+)/{ROWS}", line)) and (done := int(found[1])) >= ROWS / 2:
                 os.killpg(process.pid, signal.SIGKILL)
                 break
+        else:
+            raise RuntimeError(f"run-batch ended by itself after {done} rows.")
     return done, len(output.read_bytes().splitlines()) if output.exists() else 0
 
 

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import mean
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Bucket:
         self._data = {str(p.relative_to(folder)): (p.read_bytes(), 0) for p in folder.rglob("*") if p.is_file()}
         self._keys, self._lock = sorted(self._data), Lock()
         self.calls = 0
+        self.listings: list[int] = []
 
     def get(self, key: str) -> bytes | None:
         self._call()
@@ -57,6 +59,7 @@ class Bucket:
                 bisect_right(self._keys, max(after, f"{folder}/")) : bisect_left(self._keys, f"{folder}0")
             ]
             found = [Entry(key, len(self._data[key][0]), str(self._data[key][1])) for key in keys]
+        self.listings.append(len(found))
         for _ in range(len(found) // _PAGE + 1):
             self._call()
         return found
@@ -93,6 +96,7 @@ class Engine:
 class Outcome(NamedTuple):
     seconds: float
     calls_a_second: float  # of each worker
+    keys_a_listing: float
 
 
 def sixty_four_workers(folder: Path) -> Iterator[Line]:
@@ -101,8 +105,11 @@ def sixty_four_workers(folder: Path) -> Iterator[Line]:
     text = f"{share:.0%}: {fleet.seconds:.1f} s for {_WORKERS} times the rows of one worker's {alone.seconds:.1f} s"
     yield Line(f"{_WORKERS} simulated workers, against linear", "90%", text, share >= 0.9)
     larger = _simulate(folder, _WORKERS, 3 * _ROWS_EACH)
-    text = f"{fleet.calls_a_second:.1f} a second; {larger.calls_a_second:.1f} at three times the rows"
-    yield Line("Storage calls of each", "no growth with the job", text, larger.calls_a_second <= fleet.calls_a_second)
+    text = f"{fleet.calls_a_second:.1f} a second, and {fleet.keys_a_listing:.0f} keys in a listing; "
+    text += f"{larger.calls_a_second:.1f} and {larger.keys_a_listing:.0f} at three times the rows"
+    # Larger chunks mean fewer calls, which could hide listings that grow.
+    steady = larger.calls_a_second <= fleet.calls_a_second and larger.keys_a_listing <= 1.1 * fleet.keys_a_listing
+    yield Line("Storage calls of each", "no growth with the job", text, steady)
 
 
 def _simulate(folder: Path, workers: int, rows_each: int) -> Outcome:
@@ -140,4 +147,4 @@ def _simulate(folder: Path, workers: int, rows_each: int) -> Outcome:
     seconds = asyncio.run(everyone())
     if tally.counts["completed"] != workers * rows_each:
         raise RuntimeError(f"{tally.counts['completed']} rows were computed, of {workers * rows_each}.")
-    return Outcome(seconds, bucket.calls / workers / seconds)
+    return Outcome(seconds, bucket.calls / workers / seconds, mean(bucket.listings))

@@ -74,7 +74,7 @@ class Timeline:
     status: Status = field(default_factory=Status)
     # When each phase was first seen.
     at: dict[Phase, float] = field(default_factory=dict)
-    # When the first worker's engine said that it was ready, as for a peer. The phase follows only at the next poll.
+    # When the first engine said that it was ready, as for a peer. The phase follows only at the next poll.
     ready: float | None = None
 
     @property
@@ -87,12 +87,14 @@ class Timeline:
 
 
 def run_job(resource: BatchInference, folder: Path, each: Callable[[Status], None] = lambda _: None) -> Timeline:
-    timeline, log, over = Timeline(), folder / "infer-0.log", Event()
-    log.write_bytes(b"")
+    timeline, over = Timeline(), Event()
+    logs = [folder / f"infer-{worker}.log" for worker in range(resource.spec.workers)]
+    for log in logs:
+        log.write_bytes(b"")
 
     def note_ready() -> None:
         while not timeline.ready and not over.wait(0.02):
-            if READY.encode() in log.read_bytes():
+            if any(READY.encode() in log.read_bytes() for log in logs):
                 timeline.ready = time.monotonic()
 
     def show(status: Status) -> None:

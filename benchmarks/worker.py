@@ -1,6 +1,7 @@
 """Workers on the scripted engine."""
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -28,9 +29,10 @@ def instant_engine(folder: Path) -> Iterator[Line]:
     ratio = median(our_rates) / median(bare_rates)
     text = f"{ratio:.2f}x: {spread(our_rates, 'rows/s', 0)} against {spread(bare_rates, 'rows/s', 0)}"
     yield Line("One worker, an engine that answers at once, against a bare aiohttp loop", "0.6x", text, ratio >= 0.6)
-    small, large = max(peak for _, peak in ours), _worker(write_plain_rows(source, 10 * _ROWS))[1]
+    small, large = median(peak for _, peak in ours), _worker(write_plain_rows(source, 10 * _ROWS))[1]
     text = f"{small:.0f} MiB at {_ROWS:,} rows, {large:.0f} MiB at {10 * _ROWS:,}"
-    yield Line("Its peak memory", "under 200 MiB, the same at ten times the rows", text, large < min(200, 1.25 * small))
+    target = "under 200 MiB, and within a fifth at ten times the rows"
+    yield Line("Its peak memory", target, text, large < min(200, 1.2 * small))
 
 
 def uneven_workers(folder: Path) -> Iterator[Line]:
@@ -68,9 +70,8 @@ def _bare_loop(source: Path) -> float:
                 await response.read()
 
     async def loop() -> float:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.UnixConnector(str(socket)), raise_for_status=True
-        ) as session:
+        connector, jar = aiohttp.UnixConnector(str(socket)), aiohttp.DummyCookieJar()
+        async with aiohttp.ClientSession(connector=connector, cookie_jar=jar, raise_for_status=True) as session:
             started = time.monotonic()
             await asyncio.gather(*(send(session) for _ in range(64)))
             return time.monotonic() - started
@@ -79,6 +80,9 @@ def _bare_loop(source: Path) -> float:
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as engine:
         try:
             until(lambda: engine.stdout and READY in engine.stdout.readline(), "the scripted engine")
+            # The worker is spared most of the collector too.
+            gc.disable()
             return asyncio.run(loop())
         finally:
+            gc.enable()
             engine.kill()
