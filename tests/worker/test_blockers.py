@@ -142,18 +142,22 @@ async def test_secrets_are_masked(tmp_path):
     assert problem.message == 'spec.model.tokenizer "***" is refused by vLLM 0.32.0: no ***.'
 
 
-@pytest.mark.parametrize("cancel", [False, True])
+@pytest.mark.parametrize("cancel", [None, "as it starts", "later"])
 async def test_a_check_that_hangs_is_killed_with_its_children(tmp_path, cancel):
     pid = tmp_path / "pid"
     early = printing(tmp_path, unknown_flags=["--x"], complete=False)
     env = image(tmp_path, f"{early}; sleep 100 & echo $! > {pid}.new; mv {pid}.new {pid}; wait")
     check = asyncio.create_task(find_blockers(["m"], env, str, 60 if cancel else 2))
+    await asyncio.sleep(0)
     while not pid.exists():
-        await asyncio.sleep(0.01)
+        # Not awaited, so that the check gets no further than starting its process.
+        time.sleep(0.01)
+    if cancel == "later":
+        await asyncio.sleep(0.1)
     if cancel:
         check.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await check
+        await asyncio.wait([check], timeout=30)
+        assert check.cancelled()
     else:
         assert [problem.message for problem in await check] == [
             'spec.model.extraArgs "--x" is not a flag of vLLM 0.32.0.'

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -85,27 +86,26 @@ def _engine_python(env: Mapping[str, str]) -> str | None:
 
 @contextlib.asynccontextmanager
 async def _running(python: str, args: list[str], env: Mapping[str, str]) -> AsyncIterator[asyncio.StreamReader]:
-    process = await asyncio.create_subprocess_exec(
-        python,
-        # Keeps the script's folder off sys.path, where our modules would shadow those that vLLM imports.
-        "-P",
-        _SCRIPT,
-        *args,
+    # Not asyncio's own: cancelled as it starts, that kills the process and leaves its children.
+    process = subprocess.Popen(
+        # -P keeps the script's folder off sys.path, where our modules would shadow those that vLLM imports.
+        [python, "-P", _SCRIPT, *args],
         # vLLM cannot build its parser on a node with no GPU unless it is told to use the CPU.
         env={**env, "VLLM_TARGET_DEVICE": "cpu", "VLLM_NO_USAGE_STATS": "1"},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
         start_new_session=True,
-        limit=_REPORT_LIMIT,
     )
     try:
-        assert process.stdout
-        yield process.stdout
+        output, loop = asyncio.StreamReader(_REPORT_LIMIT), asyncio.get_running_loop()
+        pipe, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(output), process.stdout)
+        with contextlib.closing(pipe):
+            yield output
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
+        await asyncio.to_thread(process.wait)
 
 
 def _masked(value: Any, mask: Callable[[str], str]) -> Any:
