@@ -12,6 +12,7 @@ from harness.commands import announce
 BENCHMARKS = {
     "prefixes": engines.shared_prefixes,
     "unrelated": engines.unrelated,
+    "steps": engines.steps,
     "kill": engines.killed_halfway,
     "worker": worker.instant_engine,
     "uneven": worker.uneven_workers,

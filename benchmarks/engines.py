@@ -25,6 +25,7 @@ ROWS, BLOCKS, BLOCK, SEQUENCES = 96, 40, 128, 32
 EXTRA_FLAGS = [f"--num-gpu-blocks-override={BLOCKS}", f"--block-size={BLOCK}"]
 WORDS = "river market window garden engine letter winter bridge doctor forest silver orange castle island paper".split()  # noqa: SIM905
 
+_STEP = re.compile(r"(\d+) context tokens, .* (\d+) generation tokens, iteration elapsed time: ([\d.]+) ms")
 _POSSIBLE_CACHED_TOKENS = """
 import json, os, sys
 from transformers import AutoTokenizer
@@ -63,6 +64,20 @@ def unrelated(folder: Path) -> Iterator[Line]:
     with cache.locked(tools.ENGINE_LOCK):
         ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source), rounds=2)
     yield _compare("no shared prefixes", "`run-batch`", ours, theirs, 0.98)
+
+
+def steps(folder: Path) -> Iterator[Line]:
+    """Where the time of `unrelated` goes, by the engine's own log. A step takes as long as the machine lets it."""
+    source = write_rows(folder / "in.jsonl", _rows(_unrelated_prompts(), max_tokens=48))
+    flag = "--enable-logging-iteration-details"
+    with cache.locked(tools.ENGINE_LOCK):
+        runs = {"infer-0.log": _ours(source, flag), "theirs.log": _theirs(source, flag)}
+    for name, (log, timed) in zip(("ours", "`run-batch`"), runs.items(), strict=True):
+        found = [tuple(map(float, step)) for step in _STEP.findall((folder / log).read_text())]
+        taken = [(prompt + made, ms / 1000) for prompt, made, ms in found if prompt + made]
+        tokens, seconds = map(sum, zip(*taken, strict=True))
+        text = f"{len(taken)} steps of {tokens:.0f} tokens in {seconds:.1f} s; {timed.work - seconds:.1f} s outside"
+        yield Line(f"No shared prefixes, the engine's steps: {name}", "", text)
 
 
 def killed_halfway(folder: Path) -> Iterator[Line]:
@@ -106,14 +121,15 @@ def _env() -> dict[str, str]:
     return {**tools.ENGINE_ENV, "PATH": f"{tools.vllm_bin()}{os.pathsep}{os.environ['PATH']}"}
 
 
-def _job(source: Path) -> BatchInference:
+def _job(source: Path, *flags: str) -> BatchInference:
     model = {"name": tools.MODEL, "uri": str(tools.model_dir()), "dtype": "float32", "enforceEager": True}
-    return job(source, _env(), model=model | {"maxModelLen": 1024, "maxNumSeqs": SEQUENCES, "extraArgs": EXTRA_FLAGS})
+    model |= {"maxModelLen": 1024, "maxNumSeqs": SEQUENCES, "extraArgs": [*EXTRA_FLAGS, *flags]}
+    return job(source, _env(), model=model)
 
 
-def _ours(source: Path) -> Run:
+def _ours(source: Path, *flags: str) -> Run:
     """Prepare and finalize count as work."""
-    timeline = succeeded(run_job(_job(source), source.parent))
+    timeline = succeeded(run_job(_job(source, *flags), source.parent))
     infer = timeline.between(Phase.STARTING, Phase.FINALIZING)
     stages = timeline.between(Phase.PREPARING, Phase.SUCCEEDED) - infer
     return Run(infer - timeline.working, timeline.working + stages, timeline.status.usage.cached_tokens, stages)
@@ -126,9 +142,9 @@ def _start(command: list[str], output: Path, env: dict[str, str]) -> subprocess.
     return subprocess.Popen(command, env=env, text=True, start_new_session=True, **pipes)
 
 
-def _start_theirs(source: Path, output: Path) -> subprocess.Popen[str]:
+def _start_theirs(source: Path, output: Path, *more: str) -> subprocess.Popen[str]:
     flags = [f"--model={tools.model_dir()}", f"--served-model-name={tools.MODEL}", "--dtype=float32", "--enforce-eager"]
-    flags += ["--max-model-len=1024", f"--max-num-seqs={SEQUENCES}", *EXTRA_FLAGS]
+    flags += ["--max-model-len=1024", f"--max-num-seqs={SEQUENCES}", *EXTRA_FLAGS, *more]
     return _start(["vllm", "run-batch", f"--input-file={source}", f"--output-file={output}", *flags], output, {})
 
 
@@ -139,14 +155,15 @@ def _time_peer(process: subprocess.Popen[str], ready_line: str, output: Path) ->
         for line in process.stdout or ():
             ready = time.time() if ready_line in line else ready
             log.append(line)
+    output.with_suffix(".log").write_text("".join(log))
     if not ready or not output.exists() or len(output.read_bytes().splitlines()) != ROWS:
         raise RuntimeError("The peer did not answer every row:\n" + "".join(log[-40:]))
     return Run(ready - started, output.stat().st_mtime - ready)
 
 
-def _theirs(source: Path) -> Run:
+def _theirs(source: Path, *flags: str) -> Run:
     output = source.with_name("theirs.jsonl")
-    timed = _time_peer(_start_theirs(source, output), "Reading batch from", output)
+    timed = _time_peer(_start_theirs(source, output, *flags), "Reading batch from", output)
     if {json.loads(line)["response"]["status_code"] for line in output.read_bytes().splitlines()} != {200}:
         raise RuntimeError("run-batch gave errors.")
     return timed
