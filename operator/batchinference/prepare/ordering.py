@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
@@ -54,9 +55,11 @@ def stretches(survey: Survey, order: str, scratch: Path) -> Iterator[Stretch]:
         return
 
     def groups(early: bool) -> Iterator[Item]:
-        for group in _groups(_merged(survey.requests())):
-            if any((item.max_tokens or inf) >= long for item in group) == early:
-                yield from group
+        items = _merged(survey.requests())
+        while block := fill([], items, _BLOCK):
+            for group in _groups(block):
+                if any((item.max_tokens or inf) >= long for item in group) == early:
+                    yield from group
 
     for early in (True, False):
         yield Stretch(sum(1 for _ in groups(early)), groups(early))
@@ -78,13 +81,9 @@ def group_width(items: list[Item]) -> int:
     return bisect_left(range(len(first)), True, key=lambda n: first[: n + 1] != last[: n + 1]) + _SLACK
 
 
-def _groups(items: Iterator[Item]) -> Iterator[list[Item]]:
-    while block := fill([], items, _BLOCK):
-        width, start = group_width(block), 0
-        for end in range(1, len(block) + 1):
-            if end == len(block) or block[end].key[:width] != block[start].key[:width]:
-                yield block[start:end]
-                start = end
+def _groups(block: list[Item]) -> list[list[Item]]:
+    width = group_width(block)
+    return [list(group) for _, group in groupby(block, lambda item: item.key[:width])]
 
 
 def _median(counts: Counter[float]) -> float:
