@@ -60,7 +60,7 @@ def shared_prefixes(folder: Path) -> Iterator[Line]:
 
 
 def unrelated(folder: Path) -> Iterator[Line]:
-    source = write_rows(folder / "in.jsonl", _rows(_unrelated_prompts(), max_tokens=48))
+    source = write_rows(folder / "in.jsonl", _unrelated_rows())
     with cache.locked(tools.ENGINE_LOCK):
         ours, theirs = abba(lambda: _ours(source), lambda: _theirs(source), rounds=2)
     yield _compare("no shared prefixes", "`run-batch`", ours, theirs, 0.98)
@@ -68,7 +68,7 @@ def unrelated(folder: Path) -> Iterator[Line]:
 
 def steps(folder: Path) -> Iterator[Line]:
     """Where the time of `unrelated` goes, by the engine's own log. A step takes as long as the machine lets it."""
-    source = write_rows(folder / "in.jsonl", _rows(_unrelated_prompts(), max_tokens=48))
+    source = write_rows(folder / "in.jsonl", _unrelated_rows())
     flag = "--enable-logging-iteration-details"
     with cache.locked(tools.ENGINE_LOCK):
         runs = {"infer-0.log": _ours(source, flag), "theirs.log": _theirs(source, flag)}
@@ -81,7 +81,7 @@ def steps(folder: Path) -> Iterator[Line]:
 
 
 def killed_halfway(folder: Path) -> Iterator[Line]:
-    rows, chance = _rows(_unrelated_prompts(), max_tokens=48), random.Random(3)
+    rows, chance = _unrelated_rows(), random.Random(3)
     # Rows of one length would end together, as whole chunks, which are stored at once.
     for row in rows:
         row["body"]["max_tokens"] = chance.randint(8, 88)
@@ -95,9 +95,10 @@ def killed_halfway(folder: Path) -> Iterator[Line]:
     yield Line(f"Computed again after SIGKILL halfway, besides up to {SEQUENCES} rows in the engine", "", text)
 
 
-def _unrelated_prompts() -> list[str]:
+def _unrelated_rows() -> list[Manifest]:
     chance = random.Random(2)
-    return [f"{number}: tell a story of " + " ".join(chance.choices(WORDS, k=12)) for number in range(ROWS)]
+    prompts = [f"{number}: tell a story of " + " ".join(chance.choices(WORDS, k=12)) for number in range(ROWS)]
+    return _rows(prompts, max_tokens=48)
 
 
 def _rows(prompts: list[str], max_tokens: int) -> list[Manifest]:
